@@ -1,0 +1,11 @@
+import type { BackendConfig } from '../config/types.ts';
+import type { BackendSource } from '../status.ts';
+
+/** One master as discovery knows it. In a list of members, names are unique. */
+export interface Member extends BackendConfig {
+  readonly source: BackendSource;
+  /** Canonical IP addresses, the last good ones if the name has stopped resolving. */
+  readonly addresses: readonly string[];
+  /** Why `addresses` is empty: names the host and the likely cause. */
+  readonly problem?: string;
+}
