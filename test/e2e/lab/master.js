@@ -1,0 +1,92 @@
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Host } from './host.js';
+
+export const ETCD_PORT = 2379;
+const READY_DEADLINE_MS = 180_000;
+const READY_POLL_MS = 250;
+
+/** A host that runs a kube-apiserver. */
+export class Master extends Host {
+  #lab;
+  #flags;
+  #process;
+
+  constructor(lab, name, ip, port, flags) {
+    super(lab, name, ip);
+    this.#lab = lab;
+    this.#flags = flags;
+    this.port = port;
+    this.hostName = `${name}.infra.local`;
+    this.address = `${this.hostName}:${port}`;
+  }
+
+  get pid() {
+    return this.#process?.pid;
+  }
+
+  get running() {
+    return this.#process?.exitCode === null && this.#process.signalCode === null;
+  }
+
+  async start(flags = []) {
+    if (this.running) throw new Error(`${this.name} is already running`);
+    const { pki, etcdUrl } = this.#lab;
+    const settings = {
+      'etcd-servers': etcdUrl,
+      'advertise-address': this.ip,
+      'bind-address': this.ip,
+      'secure-port': this.port,
+      'tls-cert-file': pki.server.cert,
+      'tls-private-key-file': pki.server.key,
+      'client-ca-file': pki.ca,
+      'authorization-mode': 'Node,RBAC',
+      'enable-admission-plugins': 'NodeRestriction',
+      'service-account-issuer': 'https://api.infra.local',
+      'service-account-key-file': pki.serviceAccounts.cert,
+      'service-account-signing-key-file': pki.serviceAccounts.key,
+      'service-cluster-ip-range': '10.98.0.0/24',
+      'kubelet-client-certificate': pki.admin.cert,
+      'kubelet-client-key': pki.admin.key,
+      'kubelet-preferred-address-types': 'InternalIP',
+      // Without it, one open watch holds up a graceful stop for over a minute.
+      'shutdown-watch-termination-grace-period': '5s',
+    };
+    const args = Object.entries(settings).map(([flag, value]) => `--${flag}=${value}`);
+    this.#process = this.spawn('kube-apiserver', [...args, ...this.#flags, ...flags]);
+    await this.ready();
+  }
+
+  async ready() {
+    const { ca, admin } = this.#lab.pki;
+    const args = ['-sSf', '-m5', '--cacert', ca, '--cert', admin.cert, '--key', admin.key];
+    const deadline = performance.now() + READY_DEADLINE_MS;
+    for (;;) {
+      try {
+        await this.run('curl', [...args, `https://${this.address}/readyz`]);
+        return;
+      } catch (cause) {
+        if (!this.running || performance.now() > deadline) {
+          const tail = readFileSync(this.#process.logFile, 'utf8').slice(-2000);
+          throw new Error(`${this.name} didn't become ready. Its log ends:\n${tail}`, { cause });
+        }
+      }
+      await sleep(READY_POLL_MS);
+    }
+  }
+
+  signal(signal) {
+    this.#process.kill(signal);
+  }
+
+  async stop(signal = 'SIGKILL') {
+    if (!this.running) return;
+    this.signal(signal);
+    await once(this.#process, 'exit');
+  }
+
+  dropEtcd() {
+    return this.dropPackets({ arriving: `tcp sport ${ETCD_PORT}`, leaving: `tcp dport ${ETCD_PORT}` });
+  }
+}
