@@ -1,0 +1,41 @@
+import { stat } from 'node:fs/promises';
+import { readText } from '../config/text.ts';
+import { errorCode } from '../errors.ts';
+
+/** Timestamps are coarse: a file this young can be written again without its stamp changing. */
+const SETTLE_MS = 2000;
+
+const SHORTAGES = new Set(['EMFILE', 'ENFILE', 'ENOMEM']);
+
+/** Whether an error is the process's own lack of descriptors or memory, which says nothing about a file. */
+export function isShortage(error: unknown): boolean {
+  return SHORTAGES.has(errorCode(error));
+}
+
+/**
+ * A file that is read by its path, so that a rename or a new symlink target is seen. While it stays
+ * the same, a read costs one `stat` and gives the same value.
+ */
+export class FollowedFile<T> {
+  readonly path: string;
+  readonly #maxBytes: number;
+  readonly #parse: (text: string) => T | Promise<T>;
+  #last: { stamp: string | undefined; value: Promise<T> } | undefined;
+
+  constructor(path: string, maxBytes: number, parse: (text: string) => T | Promise<T>) {
+    this.path = path;
+    this.#maxBytes = maxBytes;
+    this.#parse = parse;
+  }
+
+  async read(): Promise<T> {
+    const { dev, ino, size, mtimeMs, ctimeMs } = await stat(this.path);
+    const stamp = `${dev} ${ino} ${size} ${mtimeMs} ${ctimeMs}`;
+    if (this.#last?.stamp !== stamp) {
+      const settled = Math.abs(Date.now() - ctimeMs) > SETTLE_MS;
+      const text = await readText(this.path, this.#maxBytes);
+      this.#last = { stamp: settled ? stamp : undefined, value: Promise.resolve(text).then(this.#parse) };
+    }
+    return this.#last.value;
+  }
+}
