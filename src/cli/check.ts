@@ -1,0 +1,18 @@
+import { describeBackend } from '../config/diff.ts';
+import { loadConfig, type ConfigFlags } from '../config/load.ts';
+import { formatEndpoint } from '../endpoint.ts';
+
+/** Validates the config and shows what it comes to. It binds nothing and looks no name up. */
+export async function check(flags: ConfigFlags): Promise<number> {
+  const { config, notes } = await loadConfig(flags);
+  for (const note of notes) process.stderr.write(`${note}\n`);
+  const { dns } = config.discovery;
+  const lines = [
+    `${flags.config ?? 'The configuration'} is valid`,
+    `  listen   ${config.listen.map(formatEndpoint).join(', ')}`,
+    ...config.backends.map((backend) => `  backend  ${backend.name} (${describeBackend(backend)})`),
+    ...(dns ? [`  backend  every address of ${formatEndpoint(dns)}`] : []),
+  ];
+  process.stdout.write(`${lines.join('\n')}\n`);
+  return 0;
+}

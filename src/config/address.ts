@@ -1,0 +1,99 @@
+import { isIPv4, isIPv6, SocketAddress } from 'node:net';
+import type { Endpoint } from '../endpoint.ts';
+import { ConfigError, show } from './error.ts';
+
+export const DEFAULT_LISTEN_PORT = 6444;
+const HTTPS_PORT = 443;
+const MAX_NAME_CHARS = 253;
+const LABEL = /^[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?$/;
+
+/** A host as it was written, before `domain` and a default port apply. */
+export interface Target {
+  readonly host: string;
+  readonly port: number | undefined;
+}
+
+/** The one spelling of an IP address, or undefined if `text` isn't one. IPv4-mapped addresses become IPv4. */
+export function canonicalIp(text: string): string | undefined {
+  if (isIPv4(text)) return text;
+  if (!text.includes(':') || text.includes('%') || !isIPv6(text)) return undefined;
+  return new SocketAddress({ address: text, family: 'ipv6' }).address.replace(/^::ffff:(?=\d+\.)/, '');
+}
+
+function parsePort(text: string, lowest: number): number {
+  const port = /^\d{1,5}$/.test(text) ? Number(text) : -1;
+  if (port < lowest || port > 65_535) throw new ConfigError(`expected a port from 1 to 65535, got ${show(text)}`);
+  return port;
+}
+
+function splitHostPort(text: string, lowestPort: number): Target {
+  if (/[\s,;]/.test(text)) {
+    throw new ConfigError(`expected one address, got ${show(text)}; write several as a list, like [a, b]`);
+  }
+  const colons = text.split(':').length - 1;
+  if (colons === 0 && !text.startsWith('[')) return { host: text, port: undefined };
+  if (colons === 1 && !text.startsWith('[')) {
+    const [host = '', port = ''] = text.split(':');
+    return { host, port: parsePort(port, lowestPort) };
+  }
+  const [, host = text, port] = /^\[([^\]]*)\](?::(.*))?$/.exec(text) ?? [];
+  if (canonicalIp(host) === undefined) {
+    const zone = host.includes('%') ? ', without a zone' : '';
+    throw new ConfigError(`expected host:port, or an IPv6 address like [fd00::1]:6443${zone}, got ${show(text)}`);
+  }
+  return { host, port: port === undefined ? undefined : parsePort(port, lowestPort) };
+}
+
+/** A host name in lower case. A final dot, which keeps `domain` off, stays. */
+export function parseHostName(text: string): string {
+  const name = text.toLowerCase();
+  const labels = name.replace(/\.$/, '').split('.');
+  if (name.length > MAX_NAME_CHARS || !labels.every((label) => LABEL.test(label))) {
+    throw new ConfigError(`expected a host name of letters, digits, hyphens and dots, got ${show(text)}`);
+  }
+  if (labels.length > 1 && labels.every((label) => /^\d+$/.test(label))) {
+    throw new ConfigError(`expected an IPv4 address of four numbers up to 255 without leading zeros, got ${show(text)}`);
+  }
+  return name;
+}
+
+/** An id, host, `host:port`, `[v6]:port` or URL to dial. */
+export function parseTarget(text: string): Target {
+  // Never quoted, since what precedes the @ may be a password.
+  if (text.includes('@')) throw new ConfigError('expected an address without a user name or password');
+  const [, scheme, authority = text, rest = ''] = /^([a-z][a-z0-9+]*):\/\/([^/?#]*)(.*)$/i.exec(text) ?? [];
+  if (scheme !== undefined && (!/^(https|tcp)$/i.test(scheme) || !['', '/'].includes(rest))) {
+    throw new ConfigError(`expected a URL like https://host:6443, with no path, got ${show(text)}`);
+  }
+  const { host, port } = splitHostPort(authority, 1);
+  return {
+    host: canonicalIp(host) ?? parseHostName(host),
+    port: port ?? (scheme?.toLowerCase() === 'https' ? HTTPS_PORT : undefined),
+  };
+}
+
+/** An address to bind. A bare port means loopback; `*` or no host means every IPv4 address. */
+export function parseListen(text: string, defaultPort: number = DEFAULT_LISTEN_PORT): Endpoint {
+  const trimmed = text.trim();
+  if (/^-?\d*$/.test(trimmed)) return { host: '127.0.0.1', port: parsePort(trimmed, 0) };
+  const { host, port = defaultPort } = splitHostPort(trimmed, 0);
+  if (host === '' || host === '*') return { host: '0.0.0.0', port };
+  if (host.toLowerCase() === 'localhost') return { host: 'localhost', port };
+  const ip = canonicalIp(host);
+  if (ip === undefined) {
+    throw new ConfigError(`expected an IP address, * or localhost, and a port, like 127.0.0.1:${defaultPort}, got ${show(text)}`);
+  }
+  return { host: ip, port };
+}
+
+/** Whether binding `wide` also takes the connections meant for `narrow`. `::` is dual-stack. */
+export function covers(wide: Endpoint, narrow: Endpoint): boolean {
+  if (wide.port !== narrow.port || wide.port === 0) return false;
+  if (wide.host === narrow.host || wide.host === '::') return true;
+  if (wide.host === 'localhost') return narrow.host === '127.0.0.1' || narrow.host === '::1';
+  return wide.host === '0.0.0.0' && (narrow.host === 'localhost' || isIPv4(narrow.host));
+}
+
+export function overlap(a: Endpoint, b: Endpoint): boolean {
+  return covers(a, b) || covers(b, a);
+}

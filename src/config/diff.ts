@@ -1,0 +1,72 @@
+import { formatEndpoint, type Endpoint } from '../endpoint.ts';
+import { formatDuration } from './duration.ts';
+import type { BackendConfig, Config } from './types.ts';
+
+const DURATION = /^(slowStart|timeouts\.\w+|\w+\.(interval|timeout|refresh))$/;
+
+function isEndpoint(value: object): value is Endpoint {
+  return 'host' in value;
+}
+
+function format(key: string, value: unknown): string {
+  if (typeof value === 'number' && DURATION.test(key)) {
+    return key === 'slowStart' && value === 0 ? 'off' : formatDuration(value);
+  }
+  if (Array.isArray(value)) return value.map((item) => format(key, item)).join(', ') || 'none';
+  if (typeof value !== 'object' || value === null) return String(value) || "''";
+  return isEndpoint(value) ? formatEndpoint(value) : Object.values(value).map((part) => format(key, part)).join('');
+}
+
+/** Each setting but `backends`, as text, by its dotted key. */
+function flatten(config: Config): Map<string, string> {
+  const flat = new Map<string, string>();
+  for (const [key, value] of Object.entries(config) as [string, unknown][]) {
+    if (key === 'backends') continue;
+    const isSection = typeof value === 'object' && value !== null && !Array.isArray(value);
+    const leaves: [string, unknown][] = isSection
+      ? Object.entries(value).map(([inner, leaf]) => [`${key}.${inner}`, leaf])
+      : [[key, value]];
+    for (const [name, leaf] of leaves) if (leaf !== undefined) flat.set(name, format(name, leaf));
+  }
+  return flat;
+}
+
+export function describeBackend(backend: BackendConfig): string {
+  const traits = [
+    formatEndpoint(backend),
+    backend.weight !== 1 && `weight ${backend.weight}`,
+    backend.backup && 'backup',
+    backend.drain && 'drained',
+  ];
+  return traits.filter(Boolean).join(', ');
+}
+
+function backendChanges(before: readonly BackendConfig[], after: readonly BackendConfig[]): string[] {
+  const [was, is] = [before, after].map((list) => new Map(list.map((each) => [each.name, describeBackend(each)]))) as [
+    Map<string, string>,
+    Map<string, string>,
+  ];
+  const changes: string[] = [];
+  for (const [name, now] of is) {
+    const then = was.get(name);
+    if (then === undefined) changes.push(`backends: added ${name} (${now})`);
+    else if (then !== now) changes.push(`backends: changed ${name} (${then}) -> (${now})`);
+  }
+  for (const [name, then] of was) if (!is.has(name)) changes.push(`backends: removed ${name} (${then})`);
+  const kept = [...was.keys()].filter((name) => is.has(name));
+  if ([...is.keys()].filter((name) => was.has(name)).some((name, index) => name !== kept[index])) {
+    changes.push(`backends: reordered to ${[...is.keys()].join(', ')}`);
+  }
+  return changes;
+}
+
+/** One line for each setting that differs. */
+export function describeChanges(before: Config, after: Config): string[] {
+  const [was, is] = [flatten(before), flatten(after)];
+  const changes = backendChanges(before.backends, after.backends);
+  for (const key of new Set([...was.keys(), ...is.keys()])) {
+    const unset = key === 'admin.listen' ? 'off' : 'unset';
+    if (was.get(key) !== is.get(key)) changes.push(`${key}: ${was.get(key) ?? unset} -> ${is.get(key) ?? unset}`);
+  }
+  return changes;
+}

@@ -1,0 +1,41 @@
+/** A mistake in the configuration. Its message is ready to print. */
+export class ConfigError extends Error {
+  override readonly name = 'ConfigError';
+  readonly code = 'APILB_CONFIG';
+}
+
+export type KeyPath = readonly (string | number)[];
+
+export interface Mistake {
+  readonly path: KeyPath;
+  readonly message: string;
+}
+
+const MAX_LISTED = 25;
+const MAX_QUOTED_CHARS = 80;
+
+/** One error that lists several problems, a line each. */
+export function combinedError(lines: readonly string[]): ConfigError {
+  const rest = lines.length > MAX_LISTED ? [`and ${lines.length - MAX_LISTED} more`] : [];
+  return new ConfigError([...lines.slice(0, MAX_LISTED), ...rest].join('\n'));
+}
+
+/** Text from a file, made short and safe for a terminal, with invisible characters spelt out. */
+export function printable(text: string): string {
+  const short = text.length > MAX_QUOTED_CHARS ? `${text.slice(0, MAX_QUOTED_CHARS)}...` : text;
+  return short.replace(/(?! )[\p{C}\p{Z}]/gu, (char) => `\\u{${(char.codePointAt(0) ?? 0).toString(16)}}`);
+}
+
+/** A value as a message shows it. */
+export function show(value: unknown): string {
+  if (typeof value === 'string') return `"${printable(value)}"`;
+  if (typeof value === 'number' || typeof value === 'boolean') return String(value);
+  if (value === null || value === undefined) return 'nothing';
+  if (Array.isArray(value)) return 'a list';
+  return typeof value === 'object' ? 'a section' : `a ${typeof value}`;
+}
+
+export function formatPath(path: KeyPath): string {
+  const parts = path.map((key) => (typeof key === 'number' ? `[${key}]` : `.${printable(key)}`));
+  return parts.join('').replace(/^\./, '');
+}

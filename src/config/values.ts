@@ -1,0 +1,148 @@
+// The kinds of value that a setting can take.
+import { formatEndpoint, type Endpoint } from '../endpoint.ts';
+import { canonicalIp, parseHostName, parseListen, parseTarget, type Target } from './address.ts';
+import { MAX_DURATION_MS, parseDuration } from './duration.ts';
+import { ConfigError, show } from './error.ts';
+import { closest } from './suggest.ts';
+
+export interface Kind<T> {
+  /** Completes "expected ...", in messages and in the manual. */
+  readonly expected: string;
+  /** The forms it takes, as JSON Schemas. */
+  readonly forms: readonly object[];
+  /** Throws a ConfigError that says what is wrong with `value`. */
+  read(value: unknown): T;
+}
+
+const MAX_TEXT_CHARS = 4096;
+const STRING = { type: 'string' };
+const OFF = { enum: ['off', false] };
+
+export function refuse(expected: string, value: unknown, advice?: string): never {
+  throw new ConfigError(`expected ${expected}, got ${show(value)}${advice === undefined ? '' : `; ${advice}`}`);
+}
+
+function isOff(value: unknown): boolean {
+  return value === false || (typeof value === 'string' && value.trim().toLowerCase() === 'off');
+}
+
+/** A kind that is written as text. Numbers count, since YAML reads an id like 1 as one. */
+function textual<T>(
+  expected: string,
+  parse: (text: string) => T | undefined,
+  forms: readonly object[] = [STRING],
+): Kind<T> {
+  return {
+    expected,
+    forms,
+    read(value) {
+      const text = typeof value === 'number' ? String(value) : value;
+      if (typeof text !== 'string' || text.length > MAX_TEXT_CHARS) return refuse(expected, value);
+      return parse(text.trim()) ?? refuse(expected, value);
+    },
+  };
+}
+
+/** Also takes `off`, or the `false` that YAML 1.1 tools turn it into. */
+export function orOff<T, Off>(kind: Kind<T>, off: Off): Kind<T | Off> {
+  return {
+    expected: `${kind.expected}, or off`,
+    forms: [...kind.forms, OFF],
+    read: (value) => (isOff(value) ? off : kind.read(value)),
+  };
+}
+
+export function integer(minimum: number, maximum: number, noun = 'a whole number'): Kind<number> {
+  return textual(
+    `${noun} from ${minimum} to ${maximum}`,
+    (text) => (/^\d+$/.test(text) && Number(text) >= minimum && Number(text) <= maximum ? Number(text) : undefined),
+    [
+      { type: 'integer', minimum, maximum },
+      { type: 'string', pattern: '^[0-9]+$' },
+    ],
+  );
+}
+
+export function oneOf<const Word extends string>(...words: Word[]): Kind<Word> {
+  const expected = `one of ${words.join(', ')}`;
+  const parse = (text: string): Word => {
+    const word = words.find((each) => each === text.toLowerCase());
+    if (word !== undefined) return word;
+    const near = closest(text, words);
+    return refuse(expected, text, near && `did you mean "${near}"?`);
+  };
+  return textual(expected, parse, [{ enum: words }]);
+}
+
+export function duration({ zero = false } = {}): Kind<number> {
+  const expected = 'a duration like 500ms, 5s or 2m';
+  const parse = (text: string): number | undefined => {
+    if (/^\d+(\.\d+)?$/.test(text)) {
+      throw new ConfigError(`expected a duration with a unit, got ${text}; write ${text}s or ${text}ms`);
+    }
+    const ms = parseDuration(text);
+    if (ms === 0 && !zero) refuse('a duration of at least 1ms', text);
+    if (ms !== undefined && ms > MAX_DURATION_MS) refuse('a duration of at most 24d', text);
+    return ms;
+  };
+  return textual(expected, parse, [{ type: 'string', pattern: '^(([0-9]+(\\.[0-9]+)?|\\.[0-9]+) ?(ms|s|m|h|d) ?)+$' }]);
+}
+
+export const boolean: Kind<boolean> = {
+  expected: 'true or false',
+  forms: [{ type: 'boolean' }, { enum: ['true', 'false', 'yes', 'no', 'on', 'off'] }],
+  read(value) {
+    if (typeof value === 'boolean') return value;
+    if (typeof value === 'string' && /^(true|yes|on)$/i.test(value)) return true;
+    if (typeof value === 'string' && /^(false|no|off)$/i.test(value)) return false;
+    return refuse('true or false', value);
+  },
+};
+
+const TEXT_OR_NUMBER = [STRING, { type: 'number' }];
+
+export const port: Kind<number> = integer(1, 65_535, 'a port');
+
+export const text: Kind<string> = textual('some text', (value) => value || undefined, TEXT_OR_NUMBER);
+
+export const name: Kind<string> = textual(
+  'a name of up to 253 printable characters',
+  (value) => (/^\P{C}{1,253}$/u.test(value) ? value : undefined),
+  TEXT_OR_NUMBER,
+);
+
+export const filePath: Kind<string> = textual('a file path', (value) => (/^\P{Cc}+$/u.test(value) ? value : undefined));
+
+export const urlPath: Kind<string> = textual(
+  'a URL path that starts with / and has no spaces',
+  (value) => (/^\/[!-~]*$/.test(value) ? value : undefined),
+  [{ type: 'string', pattern: '^/[!-~]*$' }],
+);
+
+export const hostName: Kind<string> = textual(
+  'a host name or IP address',
+  (value) => canonicalIp(value) ?? parseHostName(value).replace(/\.$/, ''),
+);
+
+export const domain: Kind<string> = textual("a domain name, or ''", (value) =>
+  value === '' ? '' : parseHostName(value.replace(/^\./, '')).replace(/\.$/, ''),
+);
+
+export const target: Kind<Target & { written: string }> = textual(
+  'an id, host, host:port, [v6]:port or URL',
+  (value) => (value === '' ? undefined : { ...parseTarget(value), written: value.toLowerCase() }),
+  TEXT_OR_NUMBER,
+);
+
+export const nameserver: Kind<string> = textual('an IP address, with or without a port', (value) => {
+  const server = parseTarget(value);
+  if (canonicalIp(server.host) === undefined) return undefined;
+  return server.port === undefined ? server.host : formatEndpoint({ host: server.host, port: server.port });
+});
+
+export function bind(defaultPort: number): Kind<Endpoint> {
+  return textual('an address to listen on', (value) => parseListen(value, defaultPort), [
+    STRING,
+    { type: 'integer', minimum: 0, maximum: 65_535 },
+  ]);
+}

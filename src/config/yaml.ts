@@ -1,0 +1,119 @@
+import { Composer, isAlias, isMap, isNode, isScalar, isSeq, Lexer, LineCounter, Parser, visit } from 'yaml';
+import type { CST, Document, Scalar } from 'yaml';
+import { ConfigError, type KeyPath } from './error.ts';
+import { explainSyntax } from './yaml-syntax.ts';
+
+export const YAML_LIMITS = { depth: 32, aliases: 100, tokens: 50_000 } as const;
+
+export interface YamlFile {
+  readonly value: unknown;
+  /** The line of the key at `path`, or of its nearest parent in the file. */
+  lineOf(path: KeyPath): number | undefined;
+}
+
+type Fail = (offset: number, message: string) => never;
+
+/** Stops at a limit before the recursive composer, or the heap, meets a file that is past it. */
+function* boundedTokens(text: string, lines: LineCounter, fail: Fail): Generator<CST.Token> {
+  const parser = new Parser(lines.addNewLine);
+  lines.addNewLine(0);
+  let count = 0;
+  for (const lexeme of new Lexer().lex(text)) {
+    yield* parser.next(lexeme);
+    // The stack also holds the document and the current scalar.
+    if (parser.stack.length > YAML_LIMITS.depth + 2) {
+      fail(parser.offset, `nested deeper than the limit of ${YAML_LIMITS.depth} levels`);
+    }
+    if (!/^\s*(#|$)/.test(lexeme) && ++count > YAML_LIMITS.tokens) {
+      fail(parser.offset, `more than the limit of ${YAML_LIMITS.tokens} YAML tokens`);
+    }
+  }
+  yield* parser.end();
+}
+
+/** `01` and `1e3` may be ids, so a number that would not print back the same stays text. */
+function keepSpelling(scalar: Scalar): void {
+  if (typeof scalar.value === 'number' && scalar.source !== String(scalar.value)) scalar.value = scalar.source;
+}
+
+function checkNodes(document: Document.Parsed, text: string, fail: Fail): void {
+  const anchors = new Set<string>();
+  let aliases = 0;
+  visit(document, {
+    Node(_key, node, parents) {
+      const offset = node.range?.[0] ?? 0;
+      if (isAlias(node)) {
+        if (!anchors.has(node.source)) fail(offset, explainSyntax('BAD_ALIAS', text, offset));
+        if (++aliases > YAML_LIMITS.aliases) fail(offset, `more than the limit of ${YAML_LIMITS.aliases} aliases`);
+        if (parents.some((parent) => isNode(parent) && parent.anchor === node.source)) {
+          fail(offset, 'an alias refers to a section that contains it');
+        }
+      } else if (node.anchor !== undefined) anchors.add(node.anchor);
+      if (isScalar(node)) keepSpelling(node);
+      if (!isMap(node)) return;
+      // The library's own test for this takes quadratic time.
+      const seen = new Set<unknown>();
+      for (const { key } of node.items) {
+        const at = (isNode(key) ? key.range?.[0] : undefined) ?? offset;
+        if (!isScalar(key)) return fail(at, explainSyntax('NON_STRING_KEY', text, at));
+        if (seen.has(key.value)) fail(at, explainSyntax('DUPLICATE_KEY', text, at));
+        seen.add(key.value);
+      }
+    },
+  });
+}
+
+function offsetOf(document: Document.Parsed, path: KeyPath): number | undefined {
+  let node: unknown = document.contents;
+  let offset: number | undefined;
+  for (const step of path) {
+    if (isAlias(node)) node = node.resolve(document);
+    let marker: unknown;
+    if (typeof step === 'number') {
+      // One value may stand in place of a list.
+      if (isSeq(node)) marker = node = node.items[step];
+    } else {
+      const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && String(key.value) === step) : undefined;
+      [marker, node] = [pair?.key, pair?.value];
+    }
+    if (isNode(marker)) offset = marker.range?.[0] ?? offset;
+  }
+  return offset;
+}
+
+/** Reads YAML or JSON. Errors name `file` and a line, and never quote a value, which may be a secret. */
+export function readYaml(text: string, file: string): YamlFile {
+  const lines = new LineCounter();
+  const fail: Fail = (offset, message) => {
+    throw new ConfigError(`${file}:${lines.linePos(offset).line}: ${message}`);
+  };
+  const composer = new Composer({ schema: 'core', merge: true, uniqueKeys: false, resolveKnownTags: false, logLevel: 'silent' });
+  let document: Document.Parsed | undefined;
+  for (const next of composer.compose(boundedTokens(text, lines, fail))) {
+    const problem = next.errors[0] ?? next.warnings.find(({ code }) => code === 'TAG_RESOLVE_FAILED');
+    if (problem) fail(problem.pos[0], explainSyntax(problem.code, text, problem.pos[0]));
+    if (next.contents === null || (isScalar(next.contents) && next.contents.value === null)) continue;
+    if (document) fail(next.range[0], 'a second YAML document starts here; expected only one');
+    document = next;
+  }
+  if (!document) return { value: null, lineOf: () => undefined };
+  checkNodes(document, text, fail);
+
+  const found = document;
+  const lineOf = (path: KeyPath): number | undefined => {
+    const offset = offsetOf(found, path);
+    return offset === undefined ? undefined : lines.linePos(offset).line;
+  };
+  try {
+    return { value: document.toJS({ maxAliasCount: YAML_LIMITS.aliases + 1 }), lineOf };
+  } catch (error) {
+    return error instanceof ReferenceError
+      ? fail(text.search(/\*\S/), `aliases expand past the limit of ${YAML_LIMITS.aliases}`)
+      : fail(text.indexOf('<<'), 'a merge key (<<) needs a section, or a list of sections');
+  }
+}
+
+/** The value in a YAML or JSON text; null if it is empty. */
+export function parseYaml(text: string, file: string): unknown {
+  return readYaml(text, file).value;
+}
