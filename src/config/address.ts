@@ -22,7 +22,8 @@ export function canonicalIp(text: string): string | undefined {
 
 function parsePort(text: string, lowest: number): number {
   const port = /^\d{1,5}$/.test(text) ? Number(text) : -1;
-  if (port < lowest || port > 65_535) throw new ConfigError(`expected a port from 1 to 65535, got ${show(text)}`);
+  if (port < lowest || port > 65_535)
+    throw new ConfigError(`expected a port from 1 to 65535, got ${show(text)}`);
   return port;
 }
 
@@ -39,7 +40,9 @@ function splitHostPort(text: string, lowestPort: number): Target {
   const [, host = text, port] = /^\[([^\]]*)\](?::(.*))?$/.exec(text) ?? [];
   if (canonicalIp(host) === undefined) {
     const zone = host.includes('%') ? ', without a zone' : '';
-    throw new ConfigError(`expected host:port, or an IPv6 address like [fd00::1]:6443${zone}, got ${show(text)}`);
+    throw new ConfigError(
+      `expected host:port, or an IPv6 address like [fd00::1]:6443${zone}, got ${show(text)}`,
+    );
   }
   return { host, port: port === undefined ? undefined : parsePort(port, lowestPort) };
 }
@@ -52,7 +55,9 @@ export function parseHostName(text: string): string {
     throw new ConfigError(`expected a host name of letters, digits, hyphens and dots, got ${show(text)}`);
   }
   if (labels.length > 1 && labels.every((label) => /^\d+$/.test(label))) {
-    throw new ConfigError(`expected an IPv4 address of four numbers up to 255 without leading zeros, got ${show(text)}`);
+    throw new ConfigError(
+      `expected an IPv4 address of four numbers up to 255 without leading zeros, got ${show(text)}`,
+    );
   }
   return name;
 }
@@ -81,7 +86,9 @@ export function parseListen(text: string, defaultPort: number = DEFAULT_LISTEN_P
   if (host.toLowerCase() === 'localhost') return { host: 'localhost', port };
   const ip = canonicalIp(host);
   if (ip === undefined) {
-    throw new ConfigError(`expected an IP address, * or localhost, and a port, like 127.0.0.1:${defaultPort}, got ${show(text)}`);
+    throw new ConfigError(
+      `expected an IP address, * or localhost, and a port, like 127.0.0.1:${defaultPort}, got ${show(text)}`,
+    );
   }
   return { host: ip, port };
 }

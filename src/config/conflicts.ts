@@ -7,7 +7,8 @@ import { formatPath, show, type KeyPath, type Mistake } from './error.ts';
 import type { Settings } from './schema.ts';
 
 function* bindConflicts({ listen, admin }: Partial<Settings>): Generator<Mistake> {
-  if (listen?.length === 0) yield { path: ['listen'], message: 'expected at least one address, got an empty list' };
+  if (listen?.length === 0)
+    yield { path: ['listen'], message: 'expected at least one address, got an empty list' };
   const taken: [KeyPath, Endpoint][] = [];
   for (const [index, bind] of (listen ?? []).entries()) {
     if (bind.port !== 0 && taken.some(([, { host, port }]) => host === bind.host && port === bind.port)) {
@@ -16,7 +17,9 @@ function* bindConflicts({ listen, admin }: Partial<Settings>): Generator<Mistake
     taken.push([['listen'], bind]);
   }
   const others: [KeyPath, Endpoint | undefined][] = [[['admin', 'listen'], admin?.listen]];
-  admin?.monitors?.forEach((monitor, index) => others.push([['admin', 'monitors', index, 'listen'], monitor.listen]));
+  admin?.monitors?.forEach((monitor, index) =>
+    others.push([['admin', 'monitors', index, 'listen'], monitor.listen]),
+  );
   for (const [path, bind] of others) {
     if (!bind) continue;
     const clash = taken.find(([, other]) => overlap(bind, other));
@@ -31,7 +34,10 @@ function* bindConflicts({ listen, admin }: Partial<Settings>): Generator<Mistake
 function* backendConflicts(settings: Partial<Settings>): Generator<Mistake> {
   const { backends: entries, domain, backendPort, listen = [], discovery } = settings;
   if ('backends' in settings && !entries?.length && discovery && !discovery.dns) {
-    yield { path: ['backends'], message: 'expected at least one master, like backends: [m1, m2, m3], unless discovery.dns is set' };
+    yield {
+      path: ['backends'],
+      message: 'expected at least one master, like backends: [m1, m2, m3], unless discovery.dns is set',
+    };
   }
   if (domain === undefined || backendPort === undefined) return;
   const backends = toBackends(entries, { domain, backendPort });
@@ -40,23 +46,35 @@ function* backendConflicts(settings: Partial<Settings>): Generator<Mistake> {
     const address = formatEndpoint(backend);
     const earlier = backends.slice(0, index);
     if (earlier.some((other) => formatEndpoint(other) === address)) {
-      yield { path, message: `${address} is listed twice; to give a master more connections, set its weight` };
+      yield {
+        path,
+        message: `${address} is listed twice; to give a master more connections, set its weight`,
+      };
     } else if (earlier.some(({ name }) => name === backend.name)) {
       yield { path, message: `the name ${show(backend.name)} is used twice` };
     }
     if (canonicalIp(backend.host) !== undefined && isOwnAddress(backend, listen)) {
       const remedy = "give the apiserver's port here or in backendPort, or change listen";
-      yield { path, message: `${address} is this balancer's own address, so it would dial itself; ${remedy}` };
+      yield {
+        path,
+        message: `${address} is this balancer's own address, so it would dial itself; ${remedy}`,
+      };
     }
   }
 }
 
 function* probeConflicts({ healthCheck }: Partial<Settings>): Generator<Mistake> {
   if (healthCheck?.keyFile !== undefined && healthCheck.certFile === undefined) {
-    yield { path: ['healthCheck', 'keyFile'], message: 'a key needs its certificate; set healthCheck.certFile too' };
+    yield {
+      path: ['healthCheck', 'keyFile'],
+      message: 'a key needs its certificate; set healthCheck.certFile too',
+    };
   }
   if (healthCheck?.type === 'tcp' && healthCheck.expectBody !== undefined) {
-    yield { path: ['healthCheck', 'expectBody'], message: 'a tcp check reads no body; set healthCheck.type to http or https' };
+    yield {
+      path: ['healthCheck', 'expectBody'],
+      message: 'a tcp check reads no body; set healthCheck.type to http or https',
+    };
   }
 }
 

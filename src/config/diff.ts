@@ -14,7 +14,11 @@ function format(key: string, value: unknown): string {
   }
   if (Array.isArray(value)) return value.map((item) => format(key, item)).join(', ') || 'none';
   if (typeof value !== 'object' || value === null) return String(value) || "''";
-  return isEndpoint(value) ? formatEndpoint(value) : Object.values(value).map((part) => format(key, part)).join('');
+  return isEndpoint(value)
+    ? formatEndpoint(value)
+    : Object.values(value)
+        .map((part) => format(key, part))
+        .join('');
 }
 
 /** Each setting but `backends`, as text, by its dotted key. */
@@ -42,10 +46,9 @@ export function describeBackend(backend: BackendConfig): string {
 }
 
 function backendChanges(before: readonly BackendConfig[], after: readonly BackendConfig[]): string[] {
-  const [was, is] = [before, after].map((list) => new Map(list.map((each) => [each.name, describeBackend(each)]))) as [
-    Map<string, string>,
-    Map<string, string>,
-  ];
+  const [was, is] = [before, after].map(
+    (list) => new Map(list.map((each) => [each.name, describeBackend(each)])),
+  ) as [Map<string, string>, Map<string, string>];
   const changes: string[] = [];
   for (const [name, now] of is) {
     const then = was.get(name);
@@ -66,7 +69,8 @@ export function describeChanges(before: Config, after: Config): string[] {
   const changes = backendChanges(before.backends, after.backends);
   for (const key of new Set([...was.keys(), ...is.keys()])) {
     const unset = key === 'admin.listen' ? 'off' : 'unset';
-    if (was.get(key) !== is.get(key)) changes.push(`${key}: ${was.get(key) ?? unset} -> ${is.get(key) ?? unset}`);
+    if (was.get(key) !== is.get(key))
+      changes.push(`${key}: ${was.get(key) ?? unset} -> ${is.get(key) ?? unset}`);
   }
   return changes;
 }

@@ -1,6 +1,16 @@
 // The building blocks of the schema. Each is a zod type that also describes itself, for messages,
 // the JSON Schema and the manual. Everywhere, a key with no value is the same as an absent one.
-import { array, NEVER, optional as orAbsent, pipe, registry, strictObject, transform, type output, type ZodMiniType } from 'zod/mini';
+import {
+  array,
+  NEVER,
+  optional as orAbsent,
+  pipe,
+  registry,
+  strictObject,
+  transform,
+  type output,
+  type ZodMiniType,
+} from 'zod/mini';
 import { ConfigError, show } from './error.ts';
 import type { Kind } from './values.ts';
 
@@ -46,7 +56,11 @@ export function isSection(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
-export function setting<T>(kind: Kind<T>, fallback: string | number | boolean, about: string): ZodMiniType<T> {
+export function setting<T>(
+  kind: Kind<T>,
+  fallback: string | number | boolean,
+  about: string,
+): ZodMiniType<T> {
   return described(
     reading((value) => kind.read(value ?? fallback)),
     { about, kind, default: fallback },
@@ -85,7 +99,9 @@ export function section<S extends Shape>(
       return { [shortFor]: value };
     }
     if (value === null || value === undefined) return {};
-    throw new ConfigError(`expected a section with the keys ${Object.keys(shape).join(', ')}, got ${show(value)}`);
+    throw new ConfigError(
+      `expected a section with the keys ${Object.keys(shape).join(', ')}, got ${show(value)}`,
+    );
   });
   const node: ZodMiniType = pipe(expand, strictObject(shape as Shape));
   return described(node, { about, keys, ...(kind && { kind }) }) as ReturnType<typeof section<S>>;
@@ -99,9 +115,11 @@ export function list<T>(
   const expand = reading((value) => {
     const given = value ?? fallback;
     if (given === undefined) return undefined;
-    const items: unknown[] = Array.isArray(given) ? given : [given];
-    if (items.length > maxItems) throw new ConfigError(`expected at most ${maxItems} entries, got ${items.length}`);
-    return items;
+    const entries: unknown[] = Array.isArray(given) ? given : [given];
+    if (entries.length > maxItems)
+      throw new ConfigError(`expected at most ${maxItems} entries, got ${entries.length}`);
+    return entries;
   });
-  return described(pipe(expand, orAbsent(array(item))), { about, item: describe(item), maxItems, default: fallback });
+  const items: ZodMiniType<T[] | undefined> = fallback === undefined ? orAbsent(array(item)) : array(item);
+  return described(pipe(expand, items), { about, item: describe(item), maxItems, default: fallback });
 }

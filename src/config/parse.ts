@@ -20,7 +20,9 @@ const MAX_UNKNOWN_KEYS = 100;
 function toMistakes(issue: core.$ZodIssue): Mistake[] {
   const path = issue.path as KeyPath;
   if (issue.code !== 'unrecognized_keys') return [{ path, message: issue.message }];
-  return issue.keys.slice(0, MAX_UNKNOWN_KEYS).map((key) => ({ path: [...path, key], message: explainUnknownKey(path, key) }));
+  return issue.keys
+    .slice(0, MAX_UNKNOWN_KEYS)
+    .map((key) => ({ path: [...path, key], message: explainUnknownKey(path, key) }));
 }
 
 /** The top-level settings that are right in themselves, so that their conflicts are reported in the same go. */
@@ -46,5 +48,7 @@ export function parseConfig(input: unknown, origin?: Origin): Config {
   const located = mistakes.map((mistake) => ({ ...mistake, place: origin?.locate(mistake.path) ?? '' }));
   const lineOf = (place: string): number => Number(/:(\d+)$/.exec(place)?.[1] ?? Number.MAX_SAFE_INTEGER);
   located.sort((a, b) => lineOf(a.place) - lineOf(b.place));
-  throw combinedError(located.map(({ place, path, message }) => [place, formatPath(path), message].filter(Boolean).join(': ')));
+  throw combinedError(
+    located.map(({ place, path, message }) => [place, formatPath(path), message].filter(Boolean).join(': ')),
+  );
 }

@@ -24,20 +24,35 @@ const resolver = section('How names become addresses. No client ever waits for a
     about: "The DNS servers to ask. Unset: the system's. `[]`: no DNS at all.",
     maxItems: 16,
   }),
-  refresh: setting(is.duration(), '5s', 'How often names are looked up again. A name that vanishes keeps its last addresses.'),
+  refresh: setting(
+    is.duration(),
+    '5s',
+    'How often names are looked up again. A name that vanishes keeps its last addresses.',
+  ),
 });
 
 const healthCheck = section('How each master is probed.', {
-  type: setting(is.oneOf('https', 'http', 'tcp'), 'https', '`tcp` only connects, so it takes a starting or frozen apiserver for a ready one.'),
+  type: setting(
+    is.oneOf('https', 'http', 'tcp'),
+    'https',
+    '`tcp` only connects, so it takes a starting or frozen apiserver for a ready one.',
+  ),
   path: setting(is.urlPath, '/readyz', 'What an `https` or `http` probe asks for.'),
   interval: setting(is.duration(), '1s', 'The time between probes. Jitter shortens it by up to 20%.'),
   timeout: setting(is.duration(), '5s', 'How long the whole answer may take.'),
   rise: setting(is.integer(1, 1000), 2, 'Good probes in a row that bring a master back.'),
-  fall: setting(is.integer(1, 1000), 2, 'Failed probes in a row that take a master out. A refusal or an announced shutdown counts at once.'),
+  fall: setting(
+    is.integer(1, 1000),
+    2,
+    'Failed probes in a row that take a master out. A refusal or an announced shutdown counts at once.',
+  ),
   port: optional(is.port, "Probe this port, such as a separate status service. Unset: the backend's own."),
   expectBody: optional(is.text, 'Text that a good answer must contain.'),
   serverName: optional(is.hostName, "The name that the master's certificate is verified against."),
-  caFile: optional(is.filePath, 'The CA that verifies masters, in PEM. With no CA here or in `kubeconfig`, probes do not verify.'),
+  caFile: optional(
+    is.filePath,
+    'The CA that verifies masters, in PEM. With no CA here or in `kubeconfig`, probes do not verify.',
+  ),
   certFile: optional(is.filePath, 'A client certificate for probes, in PEM.'),
   keyFile: optional(is.filePath, 'The key of `certFile`, in PEM. Unset: `certFile` holds it too.'),
   tokenFile: optional(is.filePath, 'A bearer token for probes. It is sent only to a verified server.'),
@@ -47,17 +62,48 @@ const limit = is.orOff(is.duration(), Infinity);
 
 const timeouts = section('Time limits. Any relation between them is allowed.', {
   connect: setting(is.duration(), '1s', 'One attempt on one master, before another is tried.'),
-  handshake: setting(is.duration(), '9s', 'All attempts together, until the first byte. client-go gives up at 10 s.'),
-  evict: setting(limit, '2s', 'How long a master may give no sign of life, while another answers, before its connections are reset.'),
-  drain: setting(is.orOff(is.duration({ zero: true }), Infinity), '60s', 'Connections to an unready, drained or removed master are closed at random moments in the second half of this.'),
-  halfClose: setting(limit, '30s', 'How long a connection may go without traffic after one side has finished.'),
-  idle: setting(limit, 'off', 'How long any connection may go without traffic. A watch or `kubectl exec` can be quiet for hours.'),
-  shutdown: setting(is.duration({ zero: true }), '3s', 'How long open connections get to finish when the balancer stops.'),
+  handshake: setting(
+    is.duration(),
+    '9s',
+    'All attempts together, until the first byte. client-go gives up at 10 s.',
+  ),
+  evict: setting(
+    limit,
+    '2s',
+    'How long a master may give no sign of life, while another answers, before its connections are reset.',
+  ),
+  drain: setting(
+    is.orOff(is.duration({ zero: true }), Infinity),
+    '60s',
+    'Connections to an unready, drained or removed master are closed at random moments in the second half of this.',
+  ),
+  halfClose: setting(
+    limit,
+    '30s',
+    'How long a connection may go without traffic after one side has finished.',
+  ),
+  idle: setting(
+    limit,
+    'off',
+    'How long any connection may go without traffic. A watch or `kubectl exec` can be quiet for hours.',
+  ),
+  shutdown: setting(
+    is.duration({ zero: true }),
+    '3s',
+    'How long open connections get to finish when the balancer stops.',
+  ),
 });
 
 const discovery = section('Finds masters beyond those in `backends`.', {
-  dns: optional(is.target, 'A name whose A and AAAA records are all masters. `domain` and `backendPort` apply as in `backends`.'),
-  kubernetes: setting(is.boolean, false, "Ask any known master for the others, with the probes' credentials."),
+  dns: optional(
+    is.target,
+    'A name whose A and AAAA records are all masters. `domain` and `backendPort` apply as in `backends`.',
+  ),
+  kubernetes: setting(
+    is.boolean,
+    false,
+    "Ask any known master for the others, with the probes' credentials.",
+  ),
   cacheFile: optional(is.filePath, 'Keeps the discovered masters across restarts.'),
   interval: setting(is.duration(), '20s', 'The time between polls. The first is at once.'),
 });
@@ -68,16 +114,28 @@ const monitor = section('One monitor.', {
 });
 
 const admin = section('Status, metrics and control.', {
-  listen: setting(is.orOff(is.bind(DEFAULT_ADMIN_PORT), undefined), `127.0.0.1:${DEFAULT_ADMIN_PORT}`, 'The read-only HTTP port for `/livez`, `/healthz`, `/readyz`, `/status`, `/metrics` and the page.'),
-  socket: optional(is.orOff(is.filePath, undefined), 'The Unix socket for `apilb reload`, `drain` and `undrain`. Unset: none.'),
+  listen: setting(
+    is.orOff(is.bind(DEFAULT_ADMIN_PORT), undefined),
+    `127.0.0.1:${DEFAULT_ADMIN_PORT}`,
+    'The read-only HTTP port for `/livez`, `/healthz`, `/readyz`, `/status`, `/metrics` and the page.',
+  ),
+  socket: optional(
+    is.orOff(is.filePath, undefined),
+    'The Unix socket for `apilb reload`, `drain` and `undrain`. Unset: none.',
+  ),
   monitors: list(monitor, {
-    about: "Extra HTTP ports that answer 200 on one path while the balancer runs, like HAProxy's `monitor-uri`.",
+    about:
+      "Extra HTTP ports that answer 200 on one path while the balancer runs, like HAProxy's `monitor-uri`.",
     maxItems: 16,
   }),
 });
 
 const log = section('Logs go to standard output.', {
-  level: setting(is.oneOf('trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'), 'info', 'The least severe level that is logged.'),
+  level: setting(
+    is.oneOf('trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'),
+    'info',
+    'The least severe level that is logged.',
+  ),
   connections: setting(is.boolean, false, 'Log one line for each connection when it ends.'),
 });
 
@@ -88,14 +146,41 @@ export const settings = {
     fallback: `127.0.0.1:${DEFAULT_LISTEN_PORT}`,
   }),
   backends: list(backend, { about: 'The masters. Required, unless `discovery.dns` is set.', maxItems: 256 }),
-  domain: setting(is.domain, 'infra.local', "A name with no dot, `localhost` aside, becomes `<id>.<domain>`. `''` turns that off."),
+  domain: setting(
+    is.domain,
+    'infra.local',
+    "A name with no dot, `localhost` aside, becomes `<id>.<domain>`. `''` turns that off.",
+  ),
   backendPort: setting(is.port, 6443, 'The port of each backend that names none.'),
-  balance: setting(is.oneOf('least-connections', 'round-robin', 'first'), 'least-connections', 'How one of several equally healthy masters is chosen. `first` goes in order, to prefer a local master.'),
-  slowStart: setting(is.orOff(is.duration({ zero: true }), 0), 'off', "The time over which a returning master's share grows to its full weight."),
-  replay: setting(is.boolean, true, 'Send a TLS ClientHello to another master when the first has gone quiet.'),
-  engine: setting(is.oneOf('auto', 'splice', 'stream'), 'auto', '`auto` is `splice` where the addon loads, else `stream`. Naming one makes it mandatory.'),
-  maxConnections: setting(is.integer(1, 1_000_000_000), 20_000, 'Clients past this are shed. It is lowered, with a warning, to fit the descriptor and memory limits.'),
-  kubeconfig: optional(is.filePath, 'The CA, server name and credentials for probes and discovery. The file need not exist yet.'),
+  balance: setting(
+    is.oneOf('least-connections', 'round-robin', 'first'),
+    'least-connections',
+    'How one of several equally healthy masters is chosen. `first` goes in order, to prefer a local master.',
+  ),
+  slowStart: setting(
+    is.orOff(is.duration({ zero: true }), 0),
+    'off',
+    "The time over which a returning master's share grows to its full weight.",
+  ),
+  replay: setting(
+    is.boolean,
+    true,
+    'Send a TLS ClientHello to another master when the first has gone quiet.',
+  ),
+  engine: setting(
+    is.oneOf('auto', 'splice', 'stream'),
+    'auto',
+    '`auto` is `splice` where the addon loads, else `stream`. Naming one makes it mandatory.',
+  ),
+  maxConnections: setting(
+    is.integer(1, 1_000_000_000),
+    20_000,
+    'Clients past this are shed. It is lowered, with a warning, to fit the descriptor and memory limits.',
+  ),
+  kubeconfig: optional(
+    is.filePath,
+    'The CA, server name and credentials for probes and discovery. The file need not exist yet.',
+  ),
   resolver,
   healthCheck,
   timeouts,

@@ -30,11 +30,15 @@ async function readBounded(file: FileHandle, path: string, maxBytes: number): Pr
     } catch (error) {
       if (errorCode(error) !== 'EAGAIN') throw error;
       if (performance.now() > deadline) {
-        throw failure('ETIMEDOUT', `${path} is a pipe or device that did not end within ${PIPE_DEADLINE_MS / 1000} s`);
+        throw failure(
+          'ETIMEDOUT',
+          `${path} is a pipe or device that did not end within ${PIPE_DEADLINE_MS / 1000} s`,
+        );
       }
       await sleep(PIPE_POLL_MS);
     }
-    if (total > maxBytes) throw failure('EFBIG', `${path} is larger than the limit of ${formatSize(maxBytes)}`);
+    if (total > maxBytes)
+      throw failure('EFBIG', `${path} is larger than the limit of ${formatSize(maxBytes)}`);
   }
 }
 

@@ -23,7 +23,10 @@ export function explainUnknownKey(path: KeyPath, key: string): string {
   const homes = homesOf(key);
   if (homes.length > 0) return `unknown key here; it belongs ${homes.join(' or ')}`;
   const [outer = '', inner = ''] = key.split('.');
-  if (keysAt([...path, outer]).includes(inner)) return `unknown key; write "${inner}:" indented under "${outer}:"`;
+  if (keysAt([...path, outer]).includes(inner))
+    return `unknown key; write "${inner}:" indented under "${outer}:"`;
   const near = closest(key, known);
-  return near === undefined ? `unknown key; expected one of ${known.join(', ')}` : `unknown key; did you mean "${near}"?`;
+  return near === undefined
+    ? `unknown key; expected one of ${known.join(', ')}`
+    : `unknown key; did you mean "${near}"?`;
 }

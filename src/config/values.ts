@@ -19,7 +19,9 @@ const STRING = { type: 'string' };
 const OFF = { enum: ['off', false] };
 
 export function refuse(expected: string, value: unknown, advice?: string): never {
-  throw new ConfigError(`expected ${expected}, got ${show(value)}${advice === undefined ? '' : `; ${advice}`}`);
+  throw new ConfigError(
+    `expected ${expected}, got ${show(value)}${advice === undefined ? '' : `; ${advice}`}`,
+  );
 }
 
 function isOff(value: unknown): boolean {
@@ -55,7 +57,8 @@ export function orOff<T, Off>(kind: Kind<T>, off: Off): Kind<T | Off> {
 export function integer(minimum: number, maximum: number, noun = 'a whole number'): Kind<number> {
   return textual(
     `${noun} from ${minimum} to ${maximum}`,
-    (text) => (/^\d+$/.test(text) && Number(text) >= minimum && Number(text) <= maximum ? Number(text) : undefined),
+    (text) =>
+      /^\d+$/.test(text) && Number(text) >= minimum && Number(text) <= maximum ? Number(text) : undefined,
     [
       { type: 'integer', minimum, maximum },
       { type: 'string', pattern: '^[0-9]+$' },
@@ -85,7 +88,9 @@ export function duration({ zero = false } = {}): Kind<number> {
     if (ms !== undefined && ms > MAX_DURATION_MS) refuse('a duration of at most 24d', text);
     return ms;
   };
-  return textual(expected, parse, [{ type: 'string', pattern: '^(([0-9]+(\\.[0-9]+)?|\\.[0-9]+) ?(ms|s|m|h|d) ?)+$' }]);
+  return textual(expected, parse, [
+    { type: 'string', pattern: '^(([0-9]+(\\.[0-9]+)?|\\.[0-9]+) ?(ms|s|m|h|d) ?)+$' },
+  ]);
 }
 
 export const boolean: Kind<boolean> = {
@@ -111,7 +116,9 @@ export const name: Kind<string> = textual(
   TEXT_OR_NUMBER,
 );
 
-export const filePath: Kind<string> = textual('a file path', (value) => (/^\P{Cc}+$/u.test(value) ? value : undefined));
+export const filePath: Kind<string> = textual('a file path', (value) =>
+  /^\P{Cc}+$/u.test(value) ? value : undefined,
+);
 
 export const urlPath: Kind<string> = textual(
   'a URL path that starts with / and has no spaces',

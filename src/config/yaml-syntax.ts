@@ -33,6 +33,7 @@ export function explainSyntax(code: ErrorCode, text: string, offset: number): st
   if (/(?<!["'])\[[\da-f]*:[\da-f:.]*\]/i.test(line)) {
     return "not valid YAML: [ starts a list, so an IPv6 address needs quotes, like '[::1]:6443'";
   }
-  if (/^ *[\u00a0\u2000-\u200b\u3000]/.test(line)) return 'not valid YAML: the indent has a non-breaking space';
+  if (/^ *[\u00a0\u2000-\u200b\u3000]/.test(line))
+    return 'not valid YAML: the indent has a non-breaking space';
   return `not valid YAML: ${CAUSES[code] ?? `unexpected text; ${INDENT}`}`;
 }

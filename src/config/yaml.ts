@@ -33,7 +33,8 @@ function* boundedTokens(text: string, lines: LineCounter, fail: Fail): Generator
 
 /** `01` and `1e3` may be ids, so a number that would not print back the same stays text. */
 function keepSpelling(scalar: Scalar): void {
-  if (typeof scalar.value === 'number' && scalar.source !== String(scalar.value)) scalar.value = scalar.source;
+  if (typeof scalar.value === 'number' && scalar.source !== String(scalar.value))
+    scalar.value = scalar.source;
 }
 
 function checkNodes(document: Document.Parsed, text: string, fail: Fail): void {
@@ -44,7 +45,8 @@ function checkNodes(document: Document.Parsed, text: string, fail: Fail): void {
       const offset = node.range?.[0] ?? 0;
       if (isAlias(node)) {
         if (!anchors.has(node.source)) fail(offset, explainSyntax('BAD_ALIAS', text, offset));
-        if (++aliases > YAML_LIMITS.aliases) fail(offset, `more than the limit of ${YAML_LIMITS.aliases} aliases`);
+        if (++aliases > YAML_LIMITS.aliases)
+          fail(offset, `more than the limit of ${YAML_LIMITS.aliases} aliases`);
         if (parents.some((parent) => isNode(parent) && parent.anchor === node.source)) {
           fail(offset, 'an alias refers to a section that contains it');
         }
@@ -73,7 +75,9 @@ function offsetOf(document: Document.Parsed, path: KeyPath): number | undefined 
       // One value may stand in place of a list.
       if (isSeq(node)) marker = node = node.items[step];
     } else {
-      const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && String(key.value) === step) : undefined;
+      const pair = isMap(node)
+        ? node.items.find(({ key }) => isScalar(key) && String(key.value) === step)
+        : undefined;
       [marker, node] = [pair?.key, pair?.value];
     }
     if (isNode(marker)) offset = marker.range?.[0] ?? offset;
@@ -87,7 +91,13 @@ export function readYaml(text: string, file: string): YamlFile {
   const fail: Fail = (offset, message) => {
     throw new ConfigError(`${file}:${lines.linePos(offset).line}: ${message}`);
   };
-  const composer = new Composer({ schema: 'core', merge: true, uniqueKeys: false, resolveKnownTags: false, logLevel: 'silent' });
+  const composer = new Composer({
+    schema: 'core',
+    merge: true,
+    uniqueKeys: false,
+    resolveKnownTags: false,
+    logLevel: 'silent',
+  });
   let document: Document.Parsed | undefined;
   for (const next of composer.compose(boundedTokens(text, lines, fail))) {
     const problem = next.errors[0] ?? next.warnings.find(({ code }) => code === 'TAG_RESOLVE_FAILED');
