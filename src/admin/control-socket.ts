@@ -1,0 +1,128 @@
+import { once } from 'node:events';
+import { lstatSync, unlinkSync } from 'node:fs';
+import { chmod, link, lstat, mkdir, mkdtemp, rm } from 'node:fs/promises';
+import { connect, type Server, type Socket } from 'node:net';
+import { dirname, join } from 'node:path';
+import type { PreparedChange } from '../change.ts';
+import { errorCode, errorMessage } from '../errors.ts';
+import { listen } from './listen.ts';
+
+/** What fits in `sun_path`. Node would cut a longer path short without a word. */
+const MAX_PATH_BYTES = process.platform === 'linux' ? 107 : 103;
+
+const CAUSES: Record<string, string> = {
+  ENOENT: "its folder doesn't exist",
+  ENOTDIR: "its folder isn't a folder",
+  EACCES: "this user may not write to its folder, or the socket is another user's",
+  EROFS: 'its folder is on a read-only file system',
+};
+
+interface Bound {
+  readonly path: string;
+  readonly inode: number;
+  readonly server: Server;
+}
+
+async function removeIfStale(path: string): Promise<void> {
+  const stats = await lstat(path).catch(() => undefined);
+  if (!stats) return;
+  if (!stats.isSocket()) throw new Error("something that isn't a socket is there already");
+  const socket = connect(path);
+  try {
+    await once(socket, 'connect');
+  } catch (error) {
+    if (errorCode(error) !== 'ECONNREFUSED') throw error;
+    await rm(path, { force: true });
+    return;
+  } finally {
+    socket.destroy();
+  }
+  throw new Error('another program, perhaps another apilb, is listening on it');
+}
+
+/**
+ * A socket is born with the umask's mode, and the umask is the whole process's. So it is made in a
+ * private folder, and gets its public name only once its mode is right.
+ */
+async function bind(path: string, accept: (socket: Socket) => void): Promise<Bound> {
+  const parent = dirname(path);
+  if ([path, `${parent}/.XXXXXX/s`].some((name) => Buffer.byteLength(name) > MAX_PATH_BYTES)) {
+    throw new Error(`the path is too long for a Unix socket (${MAX_PATH_BYTES} bytes at most)`);
+  }
+  await mkdir(parent, { mode: 0o700 }).catch(() => undefined);
+  await removeIfStale(path);
+  const folder = await mkdtemp(`${parent}/.`);
+  const hidden = join(folder, 's');
+  let server: Server | undefined;
+  try {
+    server = await listen({ path: hidden }, accept);
+    await chmod(hidden, 0o600);
+    const inode = (await lstat(hidden)).ino;
+    await link(hidden, path);
+    return { path, inode, server };
+  } catch (error) {
+    server?.close();
+    throw error;
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
+
+/** Whether the path still leads to this socket, and not to a successor's or to nothing. */
+function isInPlace({ path, inode }: Bound): boolean {
+  try {
+    return lstatSync(path).ino === inode;
+  } catch {
+    return false;
+  }
+}
+
+function unbind(bound: Bound | undefined): void {
+  if (!bound) return;
+  try {
+    if (isInPlace(bound)) unlinkSync(bound.path);
+  } catch {
+    // The next start replaces what is left.
+  }
+  bound.server.close();
+}
+
+/** The Unix socket that only its owner can use. */
+export class ControlSocket {
+  readonly #accept: (socket: Socket) => void;
+  #bound: Bound | undefined;
+
+  constructor(accept: (socket: Socket) => void) {
+    this.#accept = accept;
+  }
+
+  async prepare(path: string | undefined): Promise<PreparedChange> {
+    const old = this.#bound;
+    const next = old && old.path === path && isInPlace(old) ? old : await this.#bind(path);
+    return {
+      commit: () => {
+        if (next !== old) unbind(old);
+        this.#bound = next;
+      },
+      abort: () => {
+        if (next !== old) unbind(next);
+        return Promise.resolve();
+      },
+    };
+  }
+
+  close(): void {
+    unbind(this.#bound);
+    this.#bound = undefined;
+  }
+
+  async #bind(path: string | undefined): Promise<Bound | undefined> {
+    if (path === undefined) return undefined;
+    try {
+      return await bind(path, this.#accept);
+    } catch (error) {
+      const cause = CAUSES[errorCode(error)] ?? errorMessage(error);
+      throw new Error(`cannot open the control socket ${path} (admin.socket): ${cause}`, { cause: error });
+    }
+  }
+}

@@ -1,0 +1,75 @@
+import { errorMessage } from '../errors.ts';
+import type { ReloadStatus, Status } from '../status.ts';
+import { type Answer, type Handler, json, text } from './bounded-server.ts';
+import type { History } from './history.ts';
+import type { Role } from './ports.ts';
+import type { Tally } from './tally.ts';
+
+/** What the control socket may do. `drain` and `undrain` throw an Error whose message is for the user. */
+export interface Control {
+  reload(): Promise<ReloadStatus>;
+  drain(name: string, force: boolean): void;
+  undrain(name: string): void;
+}
+
+export interface Sources {
+  readonly status: () => Status;
+  readonly lostLogLines: () => number;
+  readonly tally: Tally;
+  readonly history: History;
+}
+
+type Route = (sources: Sources) => Answer | Promise<Answer>;
+
+const alive: Route = () => text(200, 'ok');
+
+const ROUTES = new Map<string, Route>([
+  ['/livez', alive],
+  ['/healthz', alive],
+  ['/readyz', ({ status }) => (status().ready ? text(200, 'ok') : text(503, 'no master is usable'))],
+  ['/status', ({ status }) => json(200, status())],
+  ['/history', ({ history }) => json(200, history.report())],
+  [
+    '/metrics',
+    async ({ status, tally, lostLogLines }) =>
+      (await import('./metrics.ts')).renderMetrics(status(), tally, lostLogLines()),
+  ],
+  ['/', async () => (await import('./page/page.ts')).PAGE],
+]);
+
+function notAllowed(allow: string): Answer {
+  return { ...text(405, `method not allowed; use ${allow}`), headers: { Allow: allow } };
+}
+
+/** The read-only routes of a TCP port. */
+export function portHandler(sources: Sources, { admin, monitorPaths }: Role): Handler {
+  return (method, path) => {
+    if (method !== 'GET' && method !== 'HEAD') return notAllowed('GET, HEAD');
+    const route = monitorPaths.includes(path) ? alive : admin ? ROUTES.get(path) : undefined;
+    return route ? route(sources) : text(404, 'not found');
+  };
+}
+
+/** The control socket: the admin port's routes, and the commands. */
+export function controlHandler(sources: Sources, control: Control): Handler {
+  const read = portHandler(sources, { admin: true, monitorPaths: [] });
+  return async (method, path, query) => {
+    if (!['/reload', '/drain', '/undrain'].includes(path)) return read(method, path, query);
+    if (method !== 'POST') return notAllowed('POST');
+    if (path === '/reload') {
+      const result = await control.reload();
+      return json(result.ok ? 200 : 422, result);
+    }
+
+    const name = query.get('name');
+    if (!name) return text(400, 'the name of a backend is missing');
+    try {
+      if (path === '/drain') control.drain(name, query.get('force') === 'true');
+      else control.undrain(name);
+    } catch (error) {
+      return text(409, errorMessage(error));
+    }
+    sources.history.note('info', name, path === '/drain' ? 'drained by command' : 'undrained by command');
+    return json(200, sources.status());
+  };
+}

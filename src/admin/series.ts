@@ -1,0 +1,203 @@
+import { BACKEND_STATES, type BackendStatus, isUsable, type Status } from '../status.ts';
+import type { BackendTally, Durations, Tally } from './tally.ts';
+
+export interface Snapshot {
+  status: Status;
+  tally: Tally;
+  lostLogLines: number;
+}
+
+export interface Sample {
+  value: number;
+  labels?: Record<string, string>;
+  /** For the parts of a histogram. */
+  suffix?: string;
+}
+
+type Reading = number | boolean | Sample[];
+
+export interface Series {
+  name: string;
+  type: 'gauge' | 'counter' | 'histogram';
+  help: string;
+  read: (snapshot: Snapshot) => Sample[];
+}
+
+function toSamples(reading: Reading): Sample[] {
+  return Array.isArray(reading) ? reading : [{ value: Number(reading) }];
+}
+
+function define(type: Series['type']) {
+  return (name: string, help: string, read: (snapshot: Snapshot) => Reading): Series => ({
+    name,
+    type,
+    help,
+    read: (snapshot) => toSamples(read(snapshot)),
+  });
+}
+
+const gauge = define('gauge');
+const counter = define('counter');
+const histogram = define('histogram');
+
+function perBackend(read: (backend: BackendStatus, tally: BackendTally) => Reading) {
+  return ({ status, tally }: Snapshot): Sample[] =>
+    status.backends.flatMap((backend) =>
+      toSamples(read(backend, tally.of(backend.name))).map((sample) => ({
+        ...sample,
+        labels: { backend: backend.name, ...sample.labels },
+      })),
+    );
+}
+
+function by(label: string, counts: ReadonlyMap<string, number>): Sample[] {
+  return [...counts].map(([key, value]) => ({ value, labels: { [label]: key } }));
+}
+
+function buckets({ boundsMs, counts, sumMs }: Durations): Sample[] {
+  let total = 0;
+  const cumulative = [...counts].map((count, index) => {
+    const bound = boundsMs[index];
+    total += count;
+    return { suffix: '_bucket', value: total, labels: { le: bound ? String(bound / 1000) : '+Inf' } };
+  });
+  return [...cumulative, { suffix: '_sum', value: sumMs / 1000 }, { suffix: '_count', value: total }];
+}
+
+function residentBytes(): Reading {
+  try {
+    return process.memoryUsage.rss();
+  } catch {
+    // Reading it takes a descriptor, and a scrape matters most when there are none.
+    return [];
+  }
+}
+
+/** Everything that `/metrics` exports. People's alerts depend on these names: add, but never rename. */
+export const SERIES: readonly Series[] = [
+  gauge('apilb_build_info', 'Always 1; the labels say what is running.', ({ status }) => [
+    {
+      value: 1,
+      labels: { version: status.version, engine: status.engine, node_version: process.versions.node },
+    },
+  ]),
+  gauge(
+    'apilb_engine_fallback',
+    '1 if the stream engine is in use because splice could not load.',
+    ({ status }) => status.engineFallback !== null,
+  ),
+  gauge('apilb_ready', '1 while some backend is usable.', ({ status }) => status.ready),
+  gauge('apilb_open_connections', 'Open client connections.', ({ status }) => status.connections),
+  gauge(
+    'apilb_max_connections',
+    'The limit in force on open client connections.',
+    ({ status }) => status.maxConnections,
+  ),
+  counter('apilb_connections_closed_total', 'Client connections that ended, by close reason.', (snapshot) => [
+    ...by('reason', snapshot.tally.closes),
+    ...perBackend((_, { closes }) => by('reason', closes))(snapshot),
+  ]),
+  counter('apilb_reloads_total', 'Reloads, by result.', ({ tally }) => by('result', tally.reloads)),
+  gauge(
+    'apilb_last_reload_successful',
+    '0 if the last reload failed and an older config is in force.',
+    ({ status }) => status.lastReload?.ok ?? true,
+  ),
+  counter(
+    'apilb_log_lines_lost_total',
+    'Log lines dropped because the output was slow or failing.',
+    ({ lostLogLines }) => lostLogLines,
+  ),
+
+  gauge(
+    'apilb_backend_info',
+    "Always 1; the labels give the backend's address and where it came from.",
+    perBackend(({ address, source }) => [{ value: 1, labels: { address, source } }]),
+  ),
+  gauge(
+    'apilb_backend_state',
+    "1 for the backend's state and 0 for the others.",
+    perBackend((backend) =>
+      BACKEND_STATES.map((state) => ({ value: Number(state === backend.state), labels: { state } })),
+    ),
+  ),
+  gauge(
+    'apilb_backend_usable',
+    '1 while the backend is ready or unverified.',
+    perBackend(({ state }) => isUsable(state)),
+  ),
+  gauge(
+    'apilb_backend_drained',
+    '1 while the backend is drained, by the config or by command.',
+    perBackend(({ drained }) => drained),
+  ),
+  gauge(
+    'apilb_backend_removed',
+    '1 while the backend is kept although it is no longer configured or discovered.',
+    perBackend(({ removed }) => removed),
+  ),
+  counter(
+    'apilb_backend_state_changes_total',
+    "Changes of the backend's state.",
+    perBackend((_, { stateChanges }) => stateChanges),
+  ),
+  gauge(
+    'apilb_backend_open_connections',
+    'Open connections to the backend.',
+    perBackend(({ connections }) => connections),
+  ),
+  counter(
+    'apilb_backend_connections_total',
+    'Connections given to the backend.',
+    perBackend(({ connectionsTotal }) => connectionsTotal),
+  ),
+  counter(
+    'apilb_backend_sent_bytes_total',
+    'Bytes sent to the backend, open connections included.',
+    perBackend(({ bytes }) => bytes.sent),
+  ),
+  counter(
+    'apilb_backend_received_bytes_total',
+    'Bytes received from the backend, open connections included.',
+    perBackend(({ bytes }) => bytes.received),
+  ),
+  counter(
+    'apilb_backend_spliced_bytes_total',
+    'Bytes, sent or received, that were moved without a copy.',
+    perBackend(({ bytes }) => bytes.spliced),
+  ),
+  histogram(
+    'apilb_backend_dial_duration_seconds',
+    'Time to connect to the backend for a client.',
+    perBackend((_, { dials }) => buckets(dials)),
+  ),
+  histogram(
+    'apilb_backend_probe_duration_seconds',
+    'Time that probes of the backend took, failed ones included.',
+    perBackend((_, { probes }) => buckets(probes)),
+  ),
+  counter(
+    'apilb_backend_probe_failures_total',
+    'Probes of the backend that failed.',
+    perBackend((_, { probeFailures }) => probeFailures),
+  ),
+  counter(
+    'apilb_backend_retries_total',
+    'Connections that left the backend for another, by cause.',
+    perBackend((_, { retries }) => by('cause', retries)),
+  ),
+  counter(
+    'apilb_backend_evictions_total',
+    "Times that the backend's open connections were reset, by reason.",
+    perBackend((_, { evictions }) => by('reason', evictions)),
+  ),
+
+  counter('process_cpu_seconds_total', 'User and system CPU time.', () => {
+    const { user, system } = process.cpuUsage();
+    return (user + system) / 1e6;
+  }),
+  gauge('process_resident_memory_bytes', 'Resident memory.', residentBytes),
+  gauge('process_start_time_seconds', 'When the process started, in Unix time.', () =>
+    Math.round(performance.timeOrigin / 1000),
+  ),
+];
