@@ -1,14 +1,18 @@
 import type { Logger } from 'pino';
 import type { Clock, Timer } from '../clock.ts';
-import type { Config } from '../config/types.ts';
+import type { BackendConfig, Config } from '../config/types.ts';
 import type { ProbeIdentity } from '../health/credentials.ts';
+import { Throttle } from '../log/throttle.ts';
 import type { BackendStatus } from '../status.ts';
+import type { Learning } from './learning.ts';
+import { masterAt } from './lists.ts';
 import type { Member } from './member.ts';
 import { mergeMembers } from './merge.ts';
 import { Names } from './names.ts';
 
 /** A name that has never resolved is asked again after this long, then twice that, up to `refresh`. */
 const FIRST_RETRY_MS = 1000;
+const WARNING_INTERVAL_MS = 5 * 60_000;
 
 export interface DiscoveryOptions {
   readonly clock: Clock;
@@ -21,58 +25,113 @@ export interface DiscoveryOptions {
 /** Keeps the list of masters and their addresses current, away from any client's path. */
 export class Discovery {
   readonly #options: DiscoveryOptions;
-  readonly #names = new Names((_host, changed) => {
-    if (changed) this.#publish();
+  readonly #warnings: Throttle;
+  readonly #names = new Names((host, changed) => {
+    this.#onLookup(host, changed);
   });
+  #learning: Learning | undefined;
+  /** Absent while one is being applied, so that the pool never sees half of a reload. */
   #config: Config | undefined;
+  #applying = Promise.resolve();
+  #closed = false;
   #timer: Timer | undefined;
-  #published = '';
+  #candidates = '';
+  #twins = new Map<string, string>();
 
   constructor(options: DiscoveryOptions) {
     this.#options = options;
+    this.#warnings = new Throttle(options.clock, WARNING_INTERVAL_MS);
   }
 
-  async configure(config: Config): Promise<void> {
-    this.#timer?.cancel();
-    this.#config = undefined;
-    this.#names.configure(
-      config.resolver,
-      config.backends.map(({ host }) => host),
-    );
-    await this.#names.refresh();
-    this.#config = config;
-    this.#published = '';
-    this.#publish();
-    this.#schedule(config, FIRST_RETRY_MS);
+  /** Serves start-up and reload. It waits for local files only, and has called `onMembers` when it resolves. */
+  configure(config: Config): Promise<void> {
+    return (this.#applying = this.#applying.then(() => (this.#closed ? undefined : this.#apply(config))));
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
+    this.#closed = true;
+    await this.#applying;
     this.#timer?.cancel();
-    this.#config = undefined;
     this.#names.close();
-    return Promise.resolve();
+    await this.#learning?.close();
   }
 
-  #schedule(config: Config, retryMs: number): void {
-    const ms = Math.min(config.resolver.refresh, this.#names.incomplete ? retryMs : Infinity);
-    this.#timer = this.#options.clock.after(ms, () => {
-      this.#schedule(config, retryMs * 2);
-      void this.#names.refresh();
+  async #apply(config: Config): Promise<void> {
+    this.#timer?.cancel();
+    this.#config = undefined;
+    const { dns, kubernetes } = config.discovery;
+    if (!this.#learning && (dns || kubernetes)) {
+      const { Learning } = await import('./learning.ts');
+      this.#learning = new Learning(this.#options, () => {
+        this.#publish();
+      });
+    }
+    await this.#learning?.configure(config.discovery);
+    const hosts = [...config.backends, ...(dns ? [dns] : [])].map(({ host }) => host);
+    this.#names.configure(config.resolver, hosts);
+    await this.#names.refresh();
+    if (this.#closed) return;
+    this.#config = config;
+    this.#candidates = '';
+    this.#expandDnsName();
+    this.#publish();
+    this.#learning?.tick();
+    this.#schedule(config.resolver.refresh, FIRST_RETRY_MS, config.resolver.refresh);
+  }
+
+  /** One timer serves the refresh, due in `dueMs`, and the earlier retries of names with no address. */
+  #schedule(refreshMs: number, retryMs: number, dueMs: number): void {
+    const early = retryMs < dueMs && this.#names.incomplete;
+    this.#timer = this.#options.clock.after(early ? retryMs : dueMs, () => {
+      this.#schedule(refreshMs, retryMs * 2, early ? dueMs - retryMs : refreshMs);
+      void this.#names.refresh((host) => !early || this.#names.get(host).addresses.length === 0);
+      this.#learning?.tick();
     });
+  }
+
+  #onLookup(host: string, changed: boolean): void {
+    const { addresses, problem } = this.#names.get(host);
+    if (changed && problem === undefined) {
+      this.#options.logger.debug({ host, addresses }, `${host} resolves to ${addresses.join(', ')}`);
+    } else if (changed && this.#warnings.pass(host) !== undefined) {
+      const kept = addresses.length > 0 ? `; keeping ${addresses.join(', ')}` : '';
+      this.#options.logger.warn({ host }, `${problem ?? ''}${kept}`);
+    }
+    if (host === this.#config?.discovery.dns?.host) this.#expandDnsName();
+    if (changed) this.#publish();
+  }
+
+  #expandDnsName(): void {
+    const dns = this.#config?.discovery.dns;
+    if (!dns) return;
+    const { addresses, problem } = this.#names.get(dns.host);
+    if (problem !== undefined) return;
+    this.#learning?.learn(
+      'dns',
+      addresses.flatMap((address) => masterAt(address, dns.port) ?? []),
+    );
+  }
+
+  #member(backend: BackendConfig): Member {
+    const { addresses, problem = `${backend.host} is being looked up` } = this.#names.get(backend.host);
+    return { ...backend, source: 'config', addresses, ...(addresses.length === 0 && { problem }) };
   }
 
   #publish(): void {
-    if (!this.#config) return;
-    const configured = this.#config.backends.map((backend): Member => {
-      const { addresses, problem = `${backend.host} is being looked up in DNS` } = this.#names.get(
-        backend.host,
+    if (!this.#config || this.#closed) return;
+    const configured = this.#config.backends.map((backend) => this.#member(backend));
+    const candidates = [...configured, ...(this.#learning?.members ?? [])];
+    const text = JSON.stringify(candidates);
+    if (text === this.#candidates) return;
+    this.#candidates = text;
+    const { members, twins } = mergeMembers(candidates, this.#config.listen);
+    for (const [name, twin] of twins) {
+      if (this.#twins.has(name)) continue;
+      this.#options.logger.warn(
+        `${name} has the same address as ${twin}, so the two are one backend, ${twin}`,
       );
-      return { ...backend, source: 'config', addresses, ...(addresses.length === 0 && { problem }) };
-    });
-    const { members } = mergeMembers(configured, this.#config.listen);
-    const text = JSON.stringify(members);
-    if (text === this.#published) return;
-    this.#published = text;
+    }
+    this.#twins = twins;
     this.#options.onMembers(members);
   }
 }

@@ -1,4 +1,6 @@
 import { Resolver } from 'node:dns/promises';
+import { closeSync, openSync } from 'node:fs';
+import { devNull } from 'node:os';
 import { canonicalIp } from '../config/address.ts';
 import { errorCode } from '../errors.ts';
 import { FollowedFile, isShortage } from './followed-file.ts';
@@ -12,6 +14,8 @@ export type Family = 4 | 6;
 
 const NO_NAME = 'ENOTFOUND';
 const NO_RECORD = 'ENODATA';
+/** The query was given up for reasons of our own, and says nothing about the name. */
+const ABANDONED = 'ECANCELLED';
 const CAUSES: Record<string, string> = {
   [NO_NAME]: 'DNS has no such name',
   [NO_RECORD]: 'DNS has no address for it',
@@ -28,6 +32,15 @@ function searchDomains(resolvConf: string): string[] {
     .split(/\s+/)
     .filter((domain) => domain !== '' && domain !== '.')
     .slice(0, MAX_SEARCH_DOMAINS);
+}
+
+function outOfDescriptors(): boolean {
+  try {
+    closeSync(openSync(devNull, 'r'));
+    return false;
+  } catch (error) {
+    return isShortage(error);
+  }
 }
 
 /** Asks name servers directly. `dns.lookup` would tie up the thread pool and can't be cancelled. */
@@ -54,7 +67,7 @@ export class Dns {
 
   /**
    * Reports each family's addresses as they arrive, and an empty list for a family that the name is
-   * known to lack. Resolves to the cause if there were none at all.
+   * known to lack. Resolves to the cause if DNS gave none at all.
    */
   async lookup(
     name: string,
@@ -72,6 +85,7 @@ export class Dns {
       // After a mere failure, the next suffix could give another host's address.
       if (!failures.every(isAbsence)) break;
     }
+    if (failures.includes(ABANDONED)) return undefined;
     const code = failures.find((failure) => !isAbsence(failure)) ?? failures[0] ?? NO_NAME;
     return CAUSES[code] ?? `DNS failed (${code})`;
   }
@@ -89,11 +103,15 @@ export class Dns {
     report: (family: Family, addresses: string[]) => void,
   ): Promise<string | undefined> {
     let records: string[];
+    // A resolver made now couldn't read resolv.conf, and would ask 127.0.0.1 from then on.
+    if (!this.#resolver && outOfDescriptors()) return ABANDONED;
     try {
       const resolver = this.#open();
       records = await (family === 4 ? resolver.resolve4(name) : resolver.resolve6(name));
     } catch (error) {
-      return errorCode(error);
+      const code = errorCode(error);
+      // c-ares reports a socket that it couldn't open as a refusal.
+      return code === 'ECONNREFUSED' && outOfDescriptors() ? ABANDONED : code;
     }
     if (records.length === 0) return NO_RECORD;
     // Servers rotate their answers, which must not look like a change.

@@ -41,13 +41,14 @@ export class HostsFile {
     return this.#problem;
   }
 
-  /** Reads it again if it changed, or else keeps what it last said. False if nothing can be known yet. */
+  /** An unreadable file keeps what it last said. False if the process is too short of resources to tell. */
   async refresh(): Promise<boolean> {
     try {
       this.#table = await this.#file.read();
       this.#problem = undefined;
     } catch (error) {
       if (isShortage(error)) return false;
+      if (errorCode(error) === 'ENOENT') this.#table = undefined;
       this.#problem =
         errorCode(error) === 'ENOENT'
           ? `the hosts file ${this.#file.path} doesn't exist`

@@ -2,10 +2,11 @@ import type { Clock } from '../clock.ts';
 import { formatEndpoint, type Endpoint } from '../endpoint.ts';
 import { isUsable, type BackendStatus } from '../status.ts';
 import type { Member } from './member.ts';
+import { targetsOf } from './targets.ts';
 
 /** Longer than a reboot or an upgrade of a master. */
 const FORGET_AFTER_MS = 10 * 60_000;
-export const MAX_DISCOVERED = 128;
+const MAX_DISCOVERED = 128;
 
 export const LIST_SOURCES = ['kubernetes', 'dns'] as const;
 export type ListSource = (typeof LIST_SOURCES)[number];
@@ -64,19 +65,17 @@ export class Roster {
     }
   }
 
-  /** Takes a source's latest list. An empty one is no evidence, and only a list makes it forget. */
-  update(source: ListSource, list: readonly Endpoint[]): void {
-    if (list.length === 0) return;
-    const listed = new Set(list.map(formatEndpoint));
-    const absent = [...this.#entries].filter(
-      ([key, entry]) => entry.standing.has(source) && !listed.has(key),
-    );
-    for (const [, entry] of absent) entry.standing.set(source, 'left');
+  /** Takes a source's latest list, which isn't empty. Nothing else makes it forget a master. */
+  update(source: ListSource, list: readonly Endpoint[]): { added: Endpoint[]; forgotten: Endpoint[] } {
+    const known = new Set(this.#entries.values());
+    const named = [...known].filter(({ standing }) => standing.has(source));
+    for (const { standing } of named) standing.set(source, 'left');
     for (const master of list) this.#admit(master)?.standing.set(source, 'listed');
     this.observe();
-    for (const [key, { lostAt }] of absent) {
-      if (lostAt !== undefined && this.#clock.now() - lostAt >= FORGET_AFTER_MS) this.#entries.delete(key);
-    }
+    const now = this.#clock.now();
+    const forgotten = named.filter(({ lostAt = now }) => now - lostAt >= FORGET_AFTER_MS);
+    for (const master of forgotten) this.#entries.delete(formatEndpoint(master));
+    return { added: [...this.#entries.values()].filter((entry) => !known.has(entry)), forgotten };
   }
 
   /** Notes which of the masters that left their lists are unusable. Call it between lists too. */
@@ -105,7 +104,8 @@ export class Roster {
     return new Set(
       this.#backends()
         .filter(({ state }) => isUsable(state))
-        .flatMap((backend) => resolvedEndpoints(backend).map(formatEndpoint)),
+        .flatMap(targetsOf)
+        .map(({ address, port }) => formatEndpoint({ host: address, port })),
     );
   }
 
@@ -116,9 +116,4 @@ export class Roster {
     }
     return this.#entries.get(key);
   }
-}
-
-export function resolvedEndpoints({ address, resolved }: BackendStatus): Endpoint[] {
-  const port = Number(address.slice(address.lastIndexOf(':') + 1));
-  return resolved.map((host) => ({ host, port }));
 }

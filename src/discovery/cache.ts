@@ -1,0 +1,100 @@
+import { mkdir, open, rename, rm, stat } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import type { Logger } from 'pino';
+import { readText } from '../config/text.ts';
+import { errorCode, errorMessage } from '../errors.ts';
+import { field, masterAt } from './lists.ts';
+import { LIST_SOURCES, type Discovered } from './roster.ts';
+
+const VERSION = 1;
+const MAX_CACHE_BYTES = 256 * 1024;
+
+export function formatCache(masters: readonly Discovered[]): string {
+  return `${JSON.stringify({ version: VERSION, masters }, null, 2)}\n`;
+}
+
+export function parseCache(text: string): Discovered[] {
+  let cache: unknown;
+  try {
+    cache = JSON.parse(text);
+  } catch {
+    throw new Error("it isn't JSON");
+  }
+  if (field(cache, 'version') !== VERSION) throw new Error(`its version isn't ${VERSION}`);
+  const masters = field(cache, 'masters');
+  if (!Array.isArray(masters)) throw new Error("masters isn't a list");
+  return masters.map((entry, index) => {
+    const master = masterAt(field(entry, 'host'), field(entry, 'port'));
+    const sources = LIST_SOURCES.filter((source) => [field(entry, 'sources')].flat().includes(source));
+    if (!master || sources.length === 0)
+      throw new Error(`masters[${index}] needs a host, a port and sources`);
+    return { ...master, sources: sources.sort() };
+  });
+}
+
+/** After a crash or a power cut, the file holds all of the old text or all of the new. */
+async function replaceFile(path: string, text: string): Promise<void> {
+  const existing = await stat(path).catch(() => undefined);
+  if (existing && !existing.isFile()) throw new Error("it isn't a regular file");
+  await mkdir(dirname(path), { recursive: true });
+  const draft = `${path}.${process.pid}.tmp`;
+  await rm(draft, { force: true });
+  const handle = await open(draft, 'wx', 0o644);
+  try {
+    await handle.writeFile(text);
+    await handle.sync();
+    await rename(draft, path);
+  } finally {
+    await handle.close();
+    await rm(draft, { force: true });
+  }
+}
+
+/** Carries discovered masters over a restart. Whatever goes wrong with it is only a warning. */
+export class Cache {
+  readonly path: string;
+  readonly #logger: Logger;
+  #stored: string | undefined;
+  #writes = Promise.resolve();
+  #failing = false;
+
+  constructor(path: string, logger: Logger) {
+    this.path = path;
+    this.#logger = logger;
+  }
+
+  async load(): Promise<Discovered[]> {
+    try {
+      const masters = parseCache(await readText(this.path, MAX_CACHE_BYTES));
+      this.#stored = formatCache(masters);
+      return masters;
+    } catch (error) {
+      if (errorCode(error) !== 'ENOENT') {
+        this.#logger.warn(`ignoring the discovery cache ${this.path}: ${errorMessage(error)}`);
+      }
+      return [];
+    }
+  }
+
+  /** Writes in the background, unless the file already says this. The next call retries a failed write. */
+  save(masters: readonly Discovered[]): void {
+    const text = formatCache(masters);
+    this.#writes = this.#writes.then(() => (text === this.#stored ? undefined : this.#write(text)));
+  }
+
+  flushed(): Promise<void> {
+    return this.#writes;
+  }
+
+  async #write(text: string): Promise<void> {
+    try {
+      await replaceFile(this.path, text);
+      this.#stored = text;
+      this.#failing = false;
+    } catch (error) {
+      if (!this.#failing)
+        this.#logger.warn(`can't write the discovery cache ${this.path}: ${errorMessage(error)}`);
+      this.#failing = true;
+    }
+  }
+}

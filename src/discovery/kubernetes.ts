@@ -1,0 +1,171 @@
+import type { Timer } from '../clock.ts';
+import { formatEndpoint, type Endpoint } from '../endpoint.ts';
+import { errorMessage } from '../errors.ts';
+import type { ProbeIdentity } from '../health/credentials.ts';
+import { Throttle } from '../log/throttle.ts';
+import { BACKEND_STATES, isUsable } from '../status.ts';
+import { ApiClient, type Target } from './api-client.ts';
+import type { DiscoveryOptions } from './discovery.ts';
+import { fetchMasters, ListRefused, type ListKind } from './master-list.ts';
+import { targetsOf } from './targets.ts';
+
+const REQUEST_TIMEOUT_MS = 5000;
+const MAX_MASTERS_A_POLL = 3;
+/** Until the first list, a failure is most likely a master that is still starting. */
+const FIRST_RETRY_MS = 1000;
+const MAX_BACKOFF_INTERVALS = 8;
+const MAX_RETRY_AFTER_MS = 5 * 60_000;
+/** A forbidden request is an audit event on every node, so a new Role is noticed only this often. */
+const SLICE_RETRY_MS = 30 * 60_000;
+const WARNING_INTERVAL_MS = 5 * 60_000;
+
+const keyOf = ({ address, port }: Target): string => formatEndpoint({ host: address, port });
+
+/** Polls the known masters for the list of all of them. */
+export class KubernetesPoller {
+  readonly #options: DiscoveryOptions;
+  readonly #onList: (masters: Endpoint[]) => void;
+  readonly #warnings: Throttle;
+  readonly interval: number;
+  #client: ApiClient | undefined;
+  #timer: Timer | undefined;
+  #request: AbortController | undefined;
+  #closed = false;
+  #kind: ListKind | undefined;
+  #sliceRetryAt = 0;
+  #failures = 0;
+  /** Targets that failed since the last list, the longest ago first. */
+  readonly #failed = new Set<string>();
+  /** How things stood at the last poll, if it failed. */
+  #setback: { identity: ProbeIdentity; usable: boolean } | undefined;
+
+  constructor(options: DiscoveryOptions, interval: number, onList: (masters: Endpoint[]) => void) {
+    this.#options = options;
+    this.interval = interval;
+    this.#onList = onList;
+    this.#warnings = new Throttle(options.clock, WARNING_INTERVAL_MS);
+  }
+
+  start(): void {
+    void this.#poll();
+  }
+
+  /** Cuts a back-off short if its cause may be gone: the credentials changed, or a master became usable. */
+  nudge(): void {
+    if (!this.#setback) return;
+    const { identity, usable } = this.#setback;
+    if (identity !== this.#options.credentials.current || (!usable && this.#anyUsable())) void this.#poll();
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#setback = undefined;
+    this.#timer?.cancel();
+    this.#request?.abort();
+    this.#client?.close();
+  }
+
+  async #poll(): Promise<void> {
+    this.#timer?.cancel();
+    this.#setback = undefined;
+    const before = { identity: this.#options.credentials.current, usable: this.#anyUsable() };
+    let retryAfterMs;
+    for (const target of this.#targets().slice(0, MAX_MASTERS_A_POLL)) {
+      const outcome = await this.#ask(target, before.identity).catch((error: unknown) => ({ error }));
+      if (this.#closed) return;
+      if (!('error' in outcome)) {
+        this.#accept(outcome.kind, outcome.masters);
+        return;
+      }
+      this.#noteFailure(target, outcome.error, before.usable);
+      // The others would most likely refuse too, and an overloaded cluster needs no more requests.
+      if (outcome.error instanceof ListRefused) {
+        retryAfterMs = outcome.error.retryAfterMs;
+        break;
+      }
+    }
+    this.#setback = before;
+    this.#backOff(retryAfterMs);
+  }
+
+  #anyUsable(): boolean {
+    return this.#options.backends().some(({ state }) => isUsable(state));
+  }
+
+  /** Best state first. Among equals the kept connection wins, and otherwise chance spreads the nodes. */
+  #targets(): Target[] {
+    const failed = [...this.#failed];
+    const kept = this.#client && keyOf(this.#client.target);
+    return this.#options
+      .backends()
+      .filter(({ state }) => state !== 'looping')
+      .flatMap((backend) =>
+        targetsOf(backend).map((target) => ({
+          target,
+          turn: failed.indexOf(keyOf(target)),
+          rank: BACKEND_STATES.indexOf(backend.state) + (backend.removed ? BACKEND_STATES.length : 0),
+          luck: keyOf(target) === kept ? -1 : Math.random(),
+        })),
+      )
+      .sort((a, b) => a.turn - b.turn || a.rank - b.rank || a.luck - b.luck)
+      .map(({ target }) => target);
+  }
+
+  async #ask(target: Target, identity: ProbeIdentity): ReturnType<typeof fetchMasters> {
+    const { clock } = this.#options;
+    if (
+      this.#client?.identity !== identity ||
+      JSON.stringify(this.#client.target) !== JSON.stringify(target)
+    ) {
+      this.#client?.close();
+      this.#client = new ApiClient(target, identity);
+    }
+    const request = (this.#request = new AbortController());
+    const deadline = clock.after(REQUEST_TIMEOUT_MS, () => {
+      request.abort();
+    });
+    const first = clock.now() < this.#sliceRetryAt ? 'Endpoints' : 'EndpointSlice';
+    try {
+      const list = await fetchMasters(this.#client, first, request.signal);
+      if (list.kind !== first)
+        this.#sliceRetryAt = list.kind === 'Endpoints' ? clock.now() + SLICE_RETRY_MS : 0;
+      return list;
+    } catch (error) {
+      throw request.signal.aborted ? new Error(`no answer within ${REQUEST_TIMEOUT_MS / 1000}s`) : error;
+    } finally {
+      deadline.cancel();
+    }
+  }
+
+  #accept(kind: ListKind, masters: Endpoint[]): void {
+    if (kind !== this.#kind)
+      this.#options.logger.info(`discovery reads the masters from the ${kind} default/kubernetes`);
+    this.#kind = kind;
+    this.#failures = 0;
+    this.#failed.clear();
+    this.#pollAfter(this.interval * (1 - 0.2 * Math.random()));
+    this.#onList(masters);
+  }
+
+  #noteFailure(target: Target, error: unknown, usable: boolean): void {
+    this.#failed.delete(keyOf(target));
+    this.#failed.add(keyOf(target));
+    // Probes already report masters that can't be reached.
+    const loud = (usable || error instanceof ListRefused) && this.#warnings.pass('') !== undefined;
+    this.#options.logger[loud ? 'warn' : 'debug'](
+      `discovery can't list the masters at ${formatEndpoint(target)}: ${errorMessage(error)}`,
+    );
+  }
+
+  #backOff(retryAfterMs: number | undefined): void {
+    const starting = this.#kind === undefined && retryAfterMs === undefined;
+    const base = starting ? Math.min(FIRST_RETRY_MS, this.interval) : this.interval;
+    const ceiling = Math.min(base * 2 ** ++this.#failures, this.interval * MAX_BACKOFF_INTERVALS);
+    const floor = Math.max(ceiling / 2, Math.min(retryAfterMs ?? 0, MAX_RETRY_AFTER_MS));
+    this.#pollAfter(floor + (Math.random() * ceiling) / 2);
+  }
+
+  #pollAfter(ms: number): void {
+    this.#timer = this.#options.clock.after(ms, () => void this.#poll());
+  }
+}

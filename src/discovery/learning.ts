@@ -1,0 +1,87 @@
+import type { Config } from '../config/types.ts';
+import { formatEndpoint, type Endpoint } from '../endpoint.ts';
+import { Cache } from './cache.ts';
+import type { DiscoveryOptions } from './discovery.ts';
+import type { KubernetesPoller } from './kubernetes.ts';
+import type { Member } from './member.ts';
+import { Roster, type ListSource } from './roster.ts';
+
+type Settings = Config['discovery'];
+
+/** The `discovery` section at work: it feeds lists to the roster and keeps the cache in step. */
+export class Learning {
+  readonly #options: DiscoveryOptions;
+  readonly #onChange: () => void;
+  readonly #roster: Roster;
+  #settings: Settings | undefined;
+  #cache: Cache | undefined;
+  #poller: KubernetesPoller | undefined;
+  #pollerStarted = false;
+
+  constructor(options: DiscoveryOptions, onChange: () => void) {
+    this.#options = options;
+    this.#onChange = onChange;
+    this.#roster = new Roster(options.clock, options.backends);
+  }
+
+  get members(): Member[] {
+    return this.#roster.members;
+  }
+
+  /** Reads the cache and sends nothing: polling begins at the next `tick`. */
+  async configure(settings: Settings): Promise<void> {
+    const before = this.#settings;
+    this.#settings = settings;
+    if (JSON.stringify(settings.dns) !== JSON.stringify(before?.dns)) this.#roster.disown('dns');
+    if (!settings.kubernetes) this.#roster.disown('kubernetes');
+    await this.#configureCache(settings);
+    if (settings.kubernetes && this.#poller?.interval === settings.interval) return;
+    this.#poller?.close();
+    this.#poller = undefined;
+    if (!settings.kubernetes) return;
+    const { KubernetesPoller } = await import('./kubernetes.ts');
+    this.#poller = new KubernetesPoller(this.#options, settings.interval, (masters) => {
+      this.learn('kubernetes', masters);
+    });
+    this.#pollerStarted = false;
+  }
+
+  /** Call it once the pool has its members, and every few seconds after. */
+  tick(): void {
+    this.#roster.observe();
+    if (this.#pollerStarted) this.#poller?.nudge();
+    else this.#poller?.start();
+    this.#pollerStarted = true;
+  }
+
+  learn(source: ListSource, list: readonly Endpoint[]): void {
+    if (list.length === 0) return;
+    const { added, forgotten } = this.#roster.update(source, list);
+    const { logger } = this.#options;
+    for (const master of added) logger.info({ source }, `discovered the master ${formatEndpoint(master)}`);
+    for (const master of forgotten) {
+      logger.info(
+        { source },
+        `forgot the master ${formatEndpoint(master)}, which left the list and stayed unusable`,
+      );
+    }
+    this.#cache?.save(this.#roster.masters);
+    this.#onChange();
+  }
+
+  async close(): Promise<void> {
+    this.#poller?.close();
+    await this.#cache?.flushed();
+  }
+
+  async #configureCache({ cacheFile, dns, kubernetes }: Settings): Promise<void> {
+    const path = dns || kubernetes ? cacheFile : undefined;
+    if (path === this.#cache?.path) return;
+    const cache = path === undefined ? undefined : new Cache(path, this.#options.logger);
+    const inUse = (source: ListSource): boolean => (source === 'dns' ? dns !== undefined : kubernetes);
+    const masters = (await cache?.load()) ?? [];
+    this.#roster.restore(masters.map((master) => ({ ...master, sources: master.sources.filter(inUse) })));
+    await this.#cache?.flushed();
+    this.#cache = cache;
+  }
+}
