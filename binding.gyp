@@ -1,0 +1,28 @@
+{
+  "variables": { "strict%": "<!(node -p \"process.env.APILB_SANITIZE ? 1 : 0\")" },
+  "targets": [
+    {
+      "target_name": "apilb",
+      "conditions": [
+        ["OS=='linux'", {
+          "sources": [
+            "src/transport/splice/addon.c",
+            "src/transport/splice/buffers.c",
+            "src/transport/splice/flow.c",
+            "src/transport/splice/link.c",
+            "src/transport/splice/listener.c",
+            "src/transport/splice/relay.c"
+          ],
+          "defines": ["_GNU_SOURCE", "NAPI_VERSION=8"],
+          "cflags": ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Wshadow", "-fvisibility=hidden", "-fstack-protector-strong"]
+        }, {
+          "type": "none"
+        }],
+        ["strict==1", {
+          "cflags": ["-Werror", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+          "ldflags": ["-fsanitize=address,undefined"]
+        }]
+      ]
+    }
+  ]
+}

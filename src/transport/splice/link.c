@@ -1,0 +1,162 @@
+// A link's life: its two sockets, its first flight, and the events that report on them.
+#include "relay.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+static const Side NO_SOCKET = {.fd = -1, .pipe = {-1, -1}};
+
+// Takes the descriptor, even when it fails.
+int link_adopt(Relay *relay, int fd, const Address *peer) {
+  Link *link = relay_add_link(relay);
+  if (!link) {
+    socket_reset(fd);
+    return -ENOMEM;
+  }
+  link->side[CLIENT] = link->side[BACKEND] = NO_SOCKET;
+  link->side[CLIENT].fd = fd;
+  link->peer = *peer;
+  int error = relay_watch(relay, EPOLL_CTL_ADD, link, CLIENT);
+  if (!error) return (int)link->id;
+  link_close(relay, link, false);
+  return error;
+}
+
+static void forget_flight(Link *link) {
+  free(link->flight);
+  link->flight = NULL;
+  link->flight_size = 0;
+  link->flight_lost = true;
+}
+
+static void drop_backend(Relay *relay, Link *link) {
+  Side *client = &link->side[CLIENT], *backend = &link->side[BACKEND];
+  if (backend->fd < 0) return;
+  flow_discard(relay, link, CLIENT);
+  flow_discard(relay, link, BACKEND);
+  epoll_ctl(relay->epoll, EPOLL_CTL_DEL, backend->fd, NULL); // its successor has the same tag
+  socket_reset(backend->fd);
+  *backend = NO_SOCKET;
+  client->finished = false;
+  client->written = 0;
+}
+
+int link_dial(Relay *relay, Link *link, const Address *target, double *meter) {
+  if (link->phase == OVER) return 0; // the caller is about to hear that the client broke
+  if (link->flight_lost) return -EINVAL;
+  drop_backend(relay, link);
+  link->phase = WAITING;
+  link->meter = meter;
+
+  int fd = socket(target->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (fd < 0) return -errno;
+  link->side[BACKEND].fd = fd;
+  socket_prepare(relay, fd);
+  if (!flow_hold(&link->side[CLIENT], link->flight, link->flight_size)) return -ENOMEM;
+  if (connect(fd, &target->any, address_size(target)) && errno != EINPROGRESS) return -errno;
+  int error = relay_watch(relay, EPOLL_CTL_ADD, link, BACKEND);
+  if (!error) link->phase = DIALLING;
+  return error;
+}
+
+void link_commit(Relay *relay, Link *link) {
+  forget_flight(link);
+  link->committed = true;
+  if (link->phase != WAITING || link->side[BACKEND].fd < 0) return;
+  link->phase = RELAYING;
+  relay_watch(relay, EPOLL_CTL_MOD, link, BACKEND);
+}
+
+void link_close(Relay *relay, Link *link, bool keep_finished) {
+  for (int i = CLIENT; i <= BACKEND; i++) {
+    flow_discard(relay, link, i);
+    int fd = link->side[i].fd;
+    if (fd < 0) continue;
+    if (keep_finished && link->side[!i].finished) close(fd);
+    else socket_reset(fd);
+  }
+  free(link->flight);
+  relay_remove_link(relay, link);
+}
+
+// Sees every copied byte. Nothing is spliced while the first flight is kept.
+void link_heard(Relay *relay, Link *link, int from, const char *bytes, size_t size) {
+  if (from == BACKEND && !link->answered) {
+    link->answered = link->committed = true;
+    forget_flight(link);
+    relay_emit(relay, EV_ANSWERED, link->id, 0);
+  }
+  if (link->flight_lost) return;
+
+  size_t total = link->flight_size + size;
+  char *flight = total <= (size_t)relay->tuning.flight_bytes ? realloc(link->flight, total) : NULL;
+  if (!flight) {
+    forget_flight(link);
+    return;
+  }
+  memcpy(flight + link->flight_size, bytes, size);
+  link->flight = flight;
+  link->flight_size = total;
+}
+
+static void note_readiness(Side *side, uint32_t events) {
+  if (events & (EPOLLIN | EPOLLERR | EPOLLHUP)) side->readable = true;
+  if (events & EPOLLOUT) side->writable = true;
+  if (events & EPOLLRDHUP) side->hung_up = true;
+  if (events & EPOLLPRI) side->urgent = true;
+  if (!(events & EPOLLERR) || side->error) return;
+  socklen_t size = sizeof side->error;
+  getsockopt(side->fd, SOL_SOCKET, SO_ERROR, &side->error, &size);
+  if (!side->error) side->error = ECONNRESET;
+}
+
+static void pass_on_end(Relay *relay, Link *link, int from) {
+  Side *source = &link->side[from], *sink = &link->side[!from];
+  if (!source->at_end || source->held || source->finished) return;
+  source->finished = true;
+  // After the other side's end, the close that follows sends this FIN.
+  if (sink->finished) link->phase = OVER;
+  else shutdown(sink->fd, SHUT_WR);
+  relay_emit(relay, EV_FINISHED, link->id, from);
+}
+
+static void report(Relay *relay, Link *link) {
+  Side *client = &link->side[CLIENT], *backend = &link->side[BACKEND];
+  if (client->error || (backend->error && link->committed)) {
+    link->phase = OVER;
+    relay_emit(relay, EV_BROKE, link->id, client->error ? CLIENT : BACKEND);
+    return;
+  }
+  if (link->phase == WAITING) return;
+  if (!link->committed && (backend->error || backend->at_end)) {
+    link->phase = WAITING;
+    relay_emit(relay, EV_LOST, link->id, backend->error);
+    return;
+  }
+  if (link->phase != RELAYING) return;
+  pass_on_end(relay, link, CLIENT);
+  pass_on_end(relay, link, BACKEND);
+}
+
+void link_ready(Relay *relay, Link *link, int side, uint32_t events) {
+  if (link->phase == OVER) return;
+  Side *backend = &link->side[BACKEND];
+  note_readiness(&link->side[side], events);
+
+  // A backend may accept, speak and reset before we look; that was a connection all the same.
+  bool was_reset = backend->error == ECONNRESET || backend->error == EPIPE;
+  if (link->phase == DIALLING && side == BACKEND && (!backend->error || was_reset)) {
+    link->phase = RELAYING;
+    relay_emit(relay, EV_CONNECTED, link->id, 0);
+  }
+  if (link->phase == RELAYING) {
+    flow_pump(relay, link, side);
+    flow_pump(relay, link, !side);
+    // A failed write may be the first news of a reset, with last words still to be read.
+    if (link->side[side].error) flow_pump(relay, link, side);
+  }
+  report(relay, link);
+}

@@ -1,0 +1,220 @@
+import { connect, type Socket } from 'node:net';
+import type { Endpoint } from '../../endpoint.ts';
+import { errorCode } from '../../errors.ts';
+import { isLoopback } from '../../self-address.ts';
+import { FIRST_FLIGHT_BYTES, KEEPALIVE_IDLE_S, RECEIVED, SENT, createMeter } from '../transport.ts';
+import type { Link, LinkEvents, Meter } from '../transport.ts';
+import type { ReadBuffers } from './read-buffers.ts';
+import { errorBehindEnd, resetSocket } from './sockets.ts';
+
+const NO_BYTES = Buffer.alloc(0);
+const NO_METER = createMeter();
+
+function endpointOf(host: string | undefined, port: number | undefined): Endpoint | undefined {
+  return host === undefined || port === undefined ? undefined : { host, port };
+}
+
+export class StreamLink implements Link {
+  readonly fromLoopback: boolean;
+  events: LinkEvents | undefined;
+  readonly #client: Socket;
+  readonly #clientAddress: Endpoint | undefined;
+  readonly #buffers: ReadBuffers;
+  #backend: Socket | undefined;
+  #meter = NO_METER;
+  /** Whether the backend is connected and not lost. */
+  #relaying = false;
+  #flight: Buffer | undefined = NO_BYTES;
+  /** Read from the client while no backend could take it, and so not part of the flight. */
+  #early: Buffer | undefined;
+  #answered = false;
+  #committed = false;
+  #clientEnded = false;
+  #backendEnded = false;
+  #sent = 0;
+  #received = 0;
+
+  constructor(client: Socket, buffers: ReadBuffers) {
+    this.#client = client;
+    this.#buffers = buffers;
+    this.#clientAddress = endpointOf(client.remoteAddress, client.remotePort);
+    this.fromLoopback = isLoopback(this.#clientAddress?.host ?? '');
+    client.on('data', (chunk: Buffer) => {
+      this.#fromClient(chunk);
+    });
+    client.on('end', () => {
+      if (errorBehindEnd(client)) return this.events?.broke('client');
+      this.#clientEnded = true;
+      if (this.#relaying) this.#finishClient();
+    });
+    client.on('error', () => this.events?.broke('client'));
+  }
+
+  dial({ host, port }: Endpoint, meter: Meter): void {
+    if (this.#backend) resetSocket(this.#backend);
+    this.#relaying = this.#backendEnded = false;
+    this.#meter = meter;
+    this.#sent = 0;
+
+    const buffers = this.#buffers;
+    let large: Buffer | undefined;
+    const keep = (wanted: boolean): void => {
+      if (wanted) large ??= buffers.borrow();
+      else if (large) {
+        buffers.giveBack(large);
+        large = undefined;
+      }
+    };
+    const backend: Socket = connect({
+      host,
+      port,
+      allowHalfOpen: true,
+      noDelay: true,
+      keepAlive: true,
+      keepAliveInitialDelay: KEEPALIVE_IDLE_S * 1000,
+      onread: {
+        buffer: () => large ?? buffers.shared,
+        callback: (size, buffer) => {
+          if (backend !== this.#backend) return false;
+          const bytes = (buffer as Buffer).subarray(0, size);
+          const bulk = size >= buffers.shared.length;
+          const flushed = this.#fromBackend(bulk && large ? bytes : Buffer.from(bytes));
+          keep(bulk);
+          return flushed;
+        },
+      },
+    });
+    this.#backend = backend;
+    backend.on('connect', () => {
+      if (backend === this.#backend) this.#connected(backend);
+    });
+    backend.on('end', () => {
+      if (backend === this.#backend) this.#backendStopped(errorBehindEnd(backend) ?? 'EOF');
+    });
+    backend.on('error', (error) => {
+      if (backend === this.#backend) this.#backendStopped(errorCode(error));
+    });
+    backend.on('close', () => {
+      if (this.#client.destroyed || this.#client.writableLength === 0) keep(false);
+      else this.#client.once('close', keep.bind(undefined, false));
+    });
+  }
+
+  firstFlight(): Buffer | undefined {
+    return this.#flight;
+  }
+
+  commit(): void {
+    this.#committed = true;
+    this.#flight = undefined;
+    if (!this.#backendEnded || this.#relaying) return;
+    this.#finishBackend();
+    this.#startRelaying();
+  }
+
+  traffic(): { sent: number; received: number } {
+    return { sent: this.#sent, received: this.#received };
+  }
+
+  clientAddress(): Endpoint | undefined {
+    return this.#clientAddress;
+  }
+
+  sourceAddress(): Endpoint | undefined {
+    return endpointOf(this.#backend?.localAddress, this.#backend?.localPort);
+  }
+
+  reset(): void {
+    this.#free(resetSocket);
+  }
+
+  close(): void {
+    this.#free((socket) => {
+      if (socket.writableFinished) socket.destroy();
+      else resetSocket(socket);
+    });
+  }
+
+  #free(end: (socket: Socket) => void): void {
+    end(this.#client);
+    if (this.#backend) end(this.#backend);
+    this.events = this.#backend = undefined;
+    this.#relaying = false;
+  }
+
+  #connected(backend: Socket): void {
+    this.events?.connected();
+    if (backend !== this.#backend) return;
+    if (this.#flight?.length) this.#toBackend(this.#flight);
+    this.#startRelaying();
+  }
+
+  #startRelaying(): void {
+    this.#relaying = true;
+    this.#client.resume();
+    const early = this.#early;
+    this.#early = undefined;
+    if (early) this.#fromClient(early);
+    if (this.#clientEnded) this.#finishClient();
+  }
+
+  #fromClient(chunk: Buffer): void {
+    if (!this.#relaying) {
+      this.#early = this.#early ? Buffer.concat([this.#early, chunk]) : chunk;
+      if (this.#early.length >= FIRST_FLIGHT_BYTES) this.#client.pause();
+      return;
+    }
+    if (this.#flight) {
+      const fits = this.#flight.length + chunk.length <= FIRST_FLIGHT_BYTES;
+      this.#flight = fits ? Buffer.concat([this.#flight, chunk]) : undefined;
+    }
+    this.#toBackend(chunk);
+  }
+
+  #toBackend(chunk: Buffer): void {
+    this.#sent += chunk.length;
+    this.#meter[SENT] = (this.#meter[SENT] ?? 0) + chunk.length;
+    if (this.#backend?.write(chunk) !== false) return;
+    this.#client.pause();
+    this.#backend.once('drain', () => this.#client.resume());
+  }
+
+  /** Returns whether the bytes have left; if not, reading stops until they have. */
+  #fromBackend(chunk: Buffer): boolean {
+    this.#received += chunk.length;
+    this.#meter[RECEIVED] = (this.#meter[RECEIVED] ?? 0) + chunk.length;
+    const client = this.#client;
+    client.write(chunk);
+    const flushed = client.writableLength === 0;
+    if (!flushed) client.write(NO_BYTES, () => this.#backend?.resume());
+    if (!this.#answered) {
+      this.#answered = this.#committed = true;
+      this.#flight = undefined;
+      this.events?.answered();
+    }
+    return flushed;
+  }
+
+  #backendStopped(code: string): void {
+    this.#backendEnded = code === 'EOF';
+    if (!this.#committed) {
+      this.#relaying = false;
+      this.events?.lost(code);
+    } else if (this.#backendEnded) this.#finishBackend();
+    else this.events?.broke('backend');
+  }
+
+  #finishClient(): void {
+    const backend = this.#backend;
+    if (!backend || backend.writableEnded) return;
+    backend.once('finish', () => {
+      if (backend === this.#backend) this.events?.finished('client');
+    });
+    backend.end();
+  }
+
+  #finishBackend(): void {
+    this.#client.once('finish', () => this.events?.finished('backend'));
+    this.#client.end();
+  }
+}
