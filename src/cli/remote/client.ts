@@ -1,0 +1,88 @@
+import { once } from 'node:events';
+import { type IncomingMessage, request } from 'node:http';
+import { formatEndpoint } from '../../endpoint.ts';
+import { errorCode, errorMessage } from '../../errors.ts';
+import { harmless } from '../../log/terminal.ts';
+import type { ReloadStatus, Status } from '../../status.ts';
+import type { Door } from './locate.ts';
+
+const STATUS_MS = 5000;
+const COMMAND_MS = 30_000;
+const MAX_ANSWER_BYTES = 8 * 1024 * 1024;
+
+const CAUSES: Record<string, string> = {
+  ECONNREFUSED: 'nothing is listening there; is apilb running?',
+  ENOENT: 'there is no such socket; is apilb running, with admin.socket or --control-socket set to it?',
+  EACCES: 'permission denied; only the user that runs apilb, or root, may use the socket',
+};
+
+function describe(door: Door): string {
+  return typeof door === 'string' ? door : formatEndpoint(door);
+}
+
+async function exchange(
+  door: Door,
+  method: string,
+  path: string,
+  ms: number,
+): Promise<{ code?: number; body: string }> {
+  const signal = AbortSignal.timeout(ms);
+  const address = typeof door === 'string' ? { socketPath: door } : door;
+  try {
+    const sent = request({ ...address, method, path, signal, agent: false }).end();
+    const [response] = (await once(sent, 'response')) as [IncomingMessage];
+    sent.on('error', (error) => response.destroy(error));
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    for await (const chunk of response as AsyncIterable<Buffer>) {
+      bytes += chunk.length;
+      if (bytes > MAX_ANSWER_BYTES) throw new Error("the answer is too long to be apilb's");
+      chunks.push(chunk);
+    }
+    return { code: response.statusCode, body: Buffer.concat(chunks).toString() };
+  } catch (error) {
+    const cause = signal.aborted ? 'no answer in time' : (CAUSES[errorCode(error)] ?? errorMessage(error));
+    throw new Error(`cannot reach apilb at ${describe(door)}: ${cause}`, { cause: error });
+  }
+}
+
+/** `list` is a key that holds an array in the expected answer, and tells it from another program's. */
+async function call(door: Door, method: string, path: string, list: string, ms: number): Promise<unknown> {
+  const { code, body } = await exchange(door, method, path, ms);
+  if (method === 'POST' && [400, 409, 500].includes(code ?? 0)) throw new Error(harmless(body.trim()));
+  try {
+    const answer = JSON.parse(body) as Record<string, unknown>;
+    if (Array.isArray(answer[list])) return answer;
+  } catch {
+    // Reported below.
+  }
+  throw new Error(`what answers at ${describe(door)} isn't apilb's admin server (HTTP ${code ?? 0})`);
+}
+
+/** From the first door that answers. */
+export async function fetchStatus(doors: readonly Door[], withinMs = STATUS_MS): Promise<Status> {
+  const failures: string[] = [];
+  for (const door of doors) {
+    try {
+      return (await call(door, 'GET', '/status', 'backends', Math.min(withinMs, STATUS_MS))) as Status;
+    } catch (error) {
+      failures.push(errorMessage(error));
+    }
+  }
+  throw new Error(failures.join('\n'));
+}
+
+export async function sendReload(socket: string): Promise<ReloadStatus> {
+  return (await call(socket, 'POST', '/reload', 'changes', COMMAND_MS)) as ReloadStatus;
+}
+
+/** Gives the status just after the change. */
+export async function sendDrain(
+  socket: string,
+  verb: 'drain' | 'undrain',
+  name: string,
+  force = false,
+): Promise<Status> {
+  const query = new URLSearchParams({ name, force: String(force) });
+  return (await call(socket, 'POST', `/${verb}?${query.toString()}`, 'backends', COMMAND_MS)) as Status;
+}
