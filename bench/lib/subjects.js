@@ -1,0 +1,120 @@
+// Everything that is measured, behind one way to start it.
+import { spawnSync } from 'node:child_process';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { findProgram } from '../../test/e2e/lab/programs.js';
+import { progress } from './cli.js';
+import { KIB, MIB } from './format.js';
+import { haproxyConfig, nginxConfig } from './peers.js';
+import { kill, startServer } from './place.js';
+
+const APILB = process.env.APILB_BIN ?? fileURLToPath(new URL('../../dist/apilb.cjs', import.meta.url));
+const PIPE_PROXY = fileURLToPath(new URL('pipe-proxy.js', import.meta.url));
+
+const apilb = (engine) => ({
+  label: `apilb, ${engine}`,
+  kind: 'apilb',
+  missing: () => !existsSync(APILB) && `${APILB} isn't built`,
+  command: ({ file }) => [process.execPath, APILB, 'run', '--config', file],
+  config: ({ port, adminPort, backends, balance, settings }) =>
+    JSON.stringify({
+      listen: `127.0.0.1:${port}`,
+      admin: { listen: `127.0.0.1:${adminPort}` },
+      resolver: { nameservers: [] },
+      backends,
+      engine,
+      balance,
+      ...settings,
+    }),
+});
+
+const haproxy = (label, tuning) => ({
+  label,
+  kind: 'haproxy',
+  missing: () => !findProgram('haproxy') && "haproxy isn't installed",
+  command: ({ file }) => [findProgram('haproxy'), '-db', '-f', file],
+  config: (setup) => haproxyConfig(tuning, setup),
+});
+
+const nginx = (label, directives) => ({
+  label,
+  kind: 'nginx',
+  missing() {
+    if (!findProgram('nginx')) return "nginx isn't installed";
+    const built = spawnSync(findProgram('nginx'), ['-V'], { encoding: 'utf8' }).stderr;
+    const loads = nginxConfig('', { backends: [] }).includes('load_module');
+    return !loads && !/--with-stream(\s|$)/.test(built) && "nginx's stream module isn't installed";
+  },
+  command: ({ file }) => [findProgram('nginx'), '-e', 'stderr', '-c', file],
+  config: (setup) => nginxConfig(directives, setup),
+});
+
+export const SUBJECTS = {
+  splice: apilb('splice'),
+  stream: apilb('stream'),
+  pipe: {
+    label: 'socket.pipe()',
+    command: ({ port, backends }) => [process.execPath, PIPE_PROXY, String(port), backends[0]],
+  },
+  haproxy: haproxy('HAProxy as shipped', {}),
+  'haproxy-splice': haproxy('HAProxy, splicing', {
+    global: [`tune.pipesize ${MIB}`],
+    proxy: ['option splice-request', 'option splice-response'],
+  }),
+  'haproxy-256k': haproxy('HAProxy, 256 KiB', { global: [`tune.bufsize ${256 * KIB}`] }),
+  'haproxy-tuned': haproxy('HAProxy, tuned checks', {
+    proxy: ['option httpchk GET /readyz', 'timeout connect 1s', 'option redispatch 1'],
+    server: 'check-ssl verify none inter 1s fall 2 on-marked-down shutdown-sessions',
+  }),
+  nginx: nginx('nginx as shipped', ''),
+  'nginx-256k': nginx('nginx, 256 KiB', 'proxy_buffer_size 256k;'),
+  direct: { label: 'Direct' },
+};
+
+export const labelOf = (name) => SUBJECTS[name].label;
+export const isApilb = (name) => SUBJECTS[name].kind === 'apilb';
+export const isPeer = (name) => ['haproxy', 'nginx'].includes(SUBJECTS[name].kind);
+
+/** Those of `names` that can run here, and a note for each of the others. */
+export function installed(names) {
+  const missing = new Map(names.map((name) => [name, SUBJECTS[name].missing?.()]).filter(([, why]) => why));
+  const notes = [...missing].map(([name, why]) => `Not measured: ${labelOf(name)}, because ${why}.`);
+  notes.forEach((note) => progress(note));
+  if (missing.size === names.length) throw new Error('There is nothing to measure.');
+  return { names: names.filter((name) => !missing.has(name)), notes };
+}
+
+/**
+ * Starts a proxy before `backends` (each `ip:port`). `settings` adds to apilb's config. The subject
+ * `direct` has no process and no pid: its port is the first backend's.
+ */
+export async function startSubject(name, place, { cpu, ...given }) {
+  const { kind, command, config } = SUBJECTS[name];
+  if (!command) return { name, port: Number(given.backends[0].split(':')[1]), stop() {} };
+
+  const [port, adminPort] = [await place.freePort(), await place.freePort()];
+  const log = `${name}-${port}`;
+  const setup = { ...given, port, adminPort, file: join(place.dir, `${log}.conf`) };
+  if (config) writeFileSync(setup.file, config(setup));
+  const began = performance.now();
+  const children = [await startServer(place, command(setup), { log, port, cpu })];
+  return {
+    name,
+    port,
+    adminPort,
+    pid: children[0].pid,
+    startMs: performance.now() - began,
+    readLog: () => readFileSync(children[0].logFile, 'utf8'),
+    stop: () => Promise.all(children.map(kill)),
+    async reload(changes = {}) {
+      writeFileSync(setup.file, config({ ...setup, ...changes }));
+      if (kind === 'haproxy') {
+        const successor = [...command(setup), '-sf', String(children.at(-1).pid)];
+        children.push(await startServer(place, successor, { log, port, cpu }));
+      } else if (!children[0].kill('SIGHUP')) {
+        throw new Error(`${name} has exited:\n${this.readLog().slice(-2000)}`);
+      }
+    },
+  };
+}
