@@ -54,7 +54,9 @@ function runNodeGyp(cwd) {
   const args = ['rebuild', '--loglevel=error', '--jobs=max', ...(hasHeaders ? [`--nodedir=${prefix}`] : [])];
   const bundled = process.env.npm_config_node_gyp;
   const [command, ...script] = bundled?.endsWith('.js') ? [process.execPath, bundled] : ['node-gyp'];
-  const { error, status, stderr } = spawnSync(command, [...script, ...args], { cwd, encoding: 'utf8' });
+  // A Node that links to a shared libuv, as conda's does, has uv.h one folder up.
+  const env = { C_INCLUDE_PATH: join(prefix, 'include'), ...process.env };
+  const { error, status, stderr } = spawnSync(command, [...script, ...args], { cwd, env, encoding: 'utf8' });
   if (error) throw new Error(`node-gyp could not be run: ${error.message}`);
   if (status !== 0) throw new Error(`node-gyp failed:\n${withoutNoise(stderr)}`);
 }
