@@ -82,8 +82,11 @@ export class BoundedServer {
 
   async #answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const client = this.#clients.get(request.socket);
-    // A pipelined request gets no answer: the connection closes after the first.
-    if (!client?.handler) return;
+    if (!client?.handler) {
+      // Pipelined requests get no answer, but Node would go on making objects for megabytes of them.
+      if (request.socket.bytesRead > MAX_HEADER_BYTES) this.#drop(request.socket);
+      return;
+    }
     const { handler } = client;
     client.handler = undefined;
     client.deadline.cancel();

@@ -1,0 +1,110 @@
+import { spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { request } from 'node:http';
+import { connect, createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Admin } from '../../src/admin/admin.ts';
+import { FakeClock } from '../support/fake-clock.js';
+
+export const loopback = (port = 0) => ({ host: '127.0.0.1', port });
+
+export function backend(name, changes = {}) {
+  return {
+    name,
+    address: `${name}.infra.local:6443`,
+    resolved: ['127.0.0.1'],
+    source: 'config',
+    state: 'ready',
+    reason: '/readyz answered 200',
+    since: new Date().toISOString(),
+    connections: 0,
+    connectionsTotal: 0,
+    weight: 1,
+    backup: false,
+    drained: false,
+    removed: false,
+    bytes: { sent: 0, received: 0, spliced: 0 },
+    probeMs: 2.5,
+    ...changes,
+  };
+}
+
+export function sampleStatus(changes = {}) {
+  return {
+    version: '1.2.3',
+    engine: 'splice',
+    engineFallback: null,
+    startedAt: new Date().toISOString(),
+    ready: true,
+    listen: ['127.0.0.1:6444'],
+    admin: null,
+    connections: 0,
+    maxConnections: 20_000,
+    backends: [backend('m1'), backend('m2')],
+    lastReload: null,
+    ...changes,
+  };
+}
+
+/** Short, unlike `t.testdir()`, because a socket's path may not be long. */
+export function shortFolder(t) {
+  const folder = mkdtempSync(join(tmpdir(), 'apilb-'));
+  t.teardown(() => rmSync(folder, { recursive: true, force: true }));
+  return folder;
+}
+
+/** An Admin on a fake clock, in front of a `status` that the test may edit. */
+export async function startAdmin(t, config = {}, control = {}) {
+  const clock = new FakeClock();
+  const status = sampleStatus();
+  const errors = [];
+  const logger = { error: (fields) => errors.push(fields.error) };
+  const admin = new Admin({ clock, logger, control, status: () => status, lostLogLines: () => 7 });
+  t.teardown(() => admin.close());
+  const prepare = (next) => admin.prepare({ monitors: [], ...next });
+  const apply = async (next) => (await prepare(next)).commit();
+  await apply({ listen: loopback(), ...config });
+  return { admin, clock, status, errors, prepare, apply, port: Number(admin.address?.split(':').at(-1)) };
+}
+
+/** `door` is a port on 127.0.0.1, an endpoint, or a socket's path. */
+export async function ask(door, path, method = 'GET') {
+  const address =
+    typeof door === 'string' ? { socketPath: door } : typeof door === 'number' ? loopback(door) : door;
+  const [response] = await once(request({ ...address, path, method, agent: false }).end(), 'response');
+  const body = Buffer.concat(await response.toArray()).toString();
+  return { code: response.statusCode, headers: response.headers, body };
+}
+
+/** A bare connection. `closed` gives all that it received. */
+export async function open(t, door) {
+  const socket = connect(typeof door === 'string' ? door : loopback(door)).on('error', () => {});
+  t.teardown(() => socket.destroy());
+  let received = '';
+  socket.on('data', (chunk) => (received += chunk));
+  const closed = new Promise((resolve) => socket.on('close', () => resolve(received)));
+  await once(socket, 'connect');
+  return { socket, closed };
+}
+
+export async function occupy(t, options = loopback()) {
+  const server = createServer((socket) => socket.destroy());
+  t.teardown(() => server.close());
+  await once(server.listen(options), 'listening');
+  return server;
+}
+
+export async function freePort(t) {
+  const server = await occupy(t);
+  const { port } = server.address();
+  await once(server.close(), 'close');
+  return port;
+}
+
+/** A program's path, and tap options that skip without it. CI must have it. */
+export function needs(program) {
+  const path = spawnSync('sh', ['-c', `command -v ${program}`], { encoding: 'utf8' }).stdout.trim();
+  return { path, options: { skip: !path && !process.env.CI && `${program} is not on PATH` } };
+}
