@@ -17,7 +17,7 @@ export function configFromSource(source: Source, file: string, flags: ConfigFlag
   const overrides = toOverrides(flags);
   return parseConfig(applyOverrides(source.value, overrides), {
     folder: dirname(resolve(file)),
-    locate: (path) => flagFor(path, overrides) ?? [file, source.lineOf(path)].filter(Boolean).join(':'),
+    locate: (path) => flagFor(path, overrides) ?? source.locate(path),
   });
 }
 

@@ -120,6 +120,8 @@ export function list<T>(
       throw new ConfigError(`expected at most ${maxItems} entries, got ${entries.length}`);
     return entries;
   });
-  const items: ZodMiniType<T[] | undefined> = fallback === undefined ? orAbsent(array(item)) : array(item);
+  // zod leaves out an absent key whose output is optional, and the fallback with it.
+  const items: ZodMiniType<T[] | undefined, unknown[] | undefined> =
+    fallback === undefined ? orAbsent(array(item)) : array(item);
   return described(pipe(expand, items), { about, item: describe(item), maxItems, default: fallback });
 }

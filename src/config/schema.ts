@@ -4,7 +4,8 @@ import { DEFAULT_LISTEN_PORT } from './address.ts';
 import { list, optional, required, section, setting } from './nodes.ts';
 import * as is from './values.ts';
 
-const DEFAULT_ADMIN_PORT = 6445;
+export const DEFAULT_ADMIN_PORT = 6445;
+export const MAX_BINDS = 64;
 
 const backend = section(
   'One master.',
@@ -142,7 +143,7 @@ const log = section('Logs go to standard output.', {
 export const settings = {
   listen: list(required(is.bind(DEFAULT_LISTEN_PORT), 'One address.'), {
     about: 'Where clients connect.',
-    maxItems: 64,
+    maxItems: MAX_BINDS,
     fallback: `127.0.0.1:${DEFAULT_LISTEN_PORT}`,
   }),
   backends: list(backend, { about: 'The masters. Required, unless `discovery.dns` is set.', maxItems: 256 }),

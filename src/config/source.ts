@@ -1,40 +1,50 @@
-import { errorCode, errorMessage } from '../errors.ts';
 import { ConfigError, type KeyPath } from './error.ts';
-import { readText } from './text.ts';
+import { readConfigFile } from './file.ts';
+import { isSection } from './nodes.ts';
 import { readYaml } from './yaml.ts';
-
-export const MAX_CONFIG_BYTES: number = 2 ** 20;
 
 /** A file of any format, turned into the shape of the YAML and not yet validated. */
 export interface Source {
   readonly format: 'apilb' | 'HAProxy' | 'nginx';
   readonly value: unknown;
   readonly notes: string[];
-  lineOf(path: KeyPath): number | undefined;
+  /** The file and line that set the key at `path`. */
+  locate(path: KeyPath): string;
 }
 
-const READ_FAILURES: Record<string, string> = {
-  ENOENT: 'no such file',
-  ENOTDIR: 'no such file',
-  EISDIR: 'this is a folder; expected a file',
-  EACCES: 'permission denied; this user may not read the file',
-};
-
-async function readConfigText(file: string): Promise<string> {
-  try {
-    return await readText(file, MAX_CONFIG_BYTES);
-  } catch (error) {
-    const cause = READ_FAILURES[errorCode(error)] ?? errorMessage(error);
-    throw new ConfigError(cause.startsWith(`${file} `) ? cause : `${file}: ${cause}`);
-  }
+/** Tells the format by content, since provisioning tools name their files as they like. */
+function formatOf(text: string): Source['format'] {
+  const code = text.replace(/(^|[ \t])#.*/gm, '');
+  if (/^(["']?\w{1,40}["']? ?:(\s|$)|---)/m.test(code)) return 'apilb';
+  if (/(^|[;}])[ \t]*(stream|events|http|server|upstream\s+[^\s{]{1,200})\s*\{(?![{%])/m.test(code))
+    return 'nginx';
+  if (/^[ \t]*(global|defaults|(frontend|backend|listen)[ \t]+[^\s:;]+)([ \t]|$)/m.test(code))
+    return 'HAProxy';
+  return /^[ \t]*(include|load_module|worker_processes|user)[ \t].*;/m.test(code) ? 'nginx' : 'apilb';
 }
 
 export async function readSource(file: string): Promise<Source> {
-  const text = await readConfigText(file);
-  if (text.includes('\0')) throw new ConfigError(`${file}: this is not a text file in UTF-8 or UTF-16`);
-  const yaml = readYaml(text, file);
-  if (yaml.value === null) {
+  const text = await readConfigFile(file);
+  switch (formatOf(text)) {
+    case 'HAProxy':
+      return (await import('./haproxy/translate.ts')).translateHaproxy(text, file);
+    case 'nginx':
+      return (await import('./nginx/translate.ts')).translateNginx(text, file);
+    case 'apilb':
+      return fromYaml(text, file);
+  }
+}
+
+function fromYaml(text: string, file: string): Source {
+  const { value, lineOf } = readYaml(text, file);
+  if (value === null) {
     throw new ConfigError(`${file}: the file is empty; expected at least backends: [m1, m2, m3]`);
   }
-  return { format: 'apilb', notes: [], ...yaml };
+  if (!isSection(value)) {
+    const expected = 'keys like backends: [m1, m2, m3], or an HAProxy or nginx file';
+    throw new ConfigError(
+      `${file}:${lineOf([]) ?? 1}: expected ${expected}, got ${Array.isArray(value) ? 'a list' : 'plain text'}`,
+    );
+  }
+  return { format: 'apilb', value, notes: [], locate: (path) => `${file}:${lineOf(path) ?? 1}` };
 }

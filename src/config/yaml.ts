@@ -8,7 +8,7 @@ export const YAML_LIMITS = { depth: 32, aliases: 100, tokens: 50_000 } as const;
 export interface YamlFile {
   readonly value: unknown;
   /** The line of the key at `path`, or of its nearest parent in the file. */
-  lineOf(path: KeyPath): number | undefined;
+  readonly lineOf: (path: KeyPath) => number | undefined;
 }
 
 type Fail = (offset: number, message: string) => never;

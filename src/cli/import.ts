@@ -1,0 +1,18 @@
+import { stringify } from 'yaml';
+import { ConfigError } from '../config/error.ts';
+import { configFromSource } from '../config/load.ts';
+import { readSource } from '../config/source.ts';
+
+/** Prints an HAProxy or nginx file as apilb YAML, and the notes on standard error. */
+export async function importConfig(file: string): Promise<number> {
+  const source = await readSource(file);
+  // So that nothing is printed that apilb would then refuse to load.
+  configFromSource(source, file);
+  if (source.format === 'apilb')
+    throw new ConfigError(`${file}: this is already an apilb config; expected an HAProxy or nginx file`);
+  for (const note of source.notes) process.stderr.write(`${note}\n`);
+  // `compat` quotes what tools that read YAML 1.1, such as Ansible, would take for another type.
+  const yaml = stringify(source.value, { compat: 'yaml-1.1', singleQuote: true, lineWidth: 0 });
+  process.stdout.write(`# Imported from ${source.format}.\n${yaml}`);
+  return 0;
+}

@@ -1,0 +1,67 @@
+import { fail, MAX_DIRECTIVES, MAX_WORDS, type Directive, type Place } from '../import/directive.ts';
+import { printable } from '../error.ts';
+
+const MAX_LINE_CHARS = 16_384;
+const PIECE = /(\s+)|(#.*)|'([^']*)'|"((?:[^"\\]|\\.)*)"|(\\x[\da-fA-F]{2}|\\.?)|([^\s#'"\\]+)|(.)/gs;
+const IN_DOUBLE_QUOTES = /\\x[\da-fA-F]{2}|\\.|\$([a-zA-Z_]\w*)|\$\{([a-zA-Z_]\w*)(?:-([^}]*))?\}/gs;
+const CONTROLS: Record<string, string> = { n: '\n', r: '\r', t: '\t' };
+
+type Environment = Map<string, string | undefined>;
+
+function unescape(escape: string): string {
+  const rest = escape.slice(1);
+  if (rest.length === 3) return String.fromCharCode(parseInt(rest.slice(1), 16));
+  return CONTROLS[rest] ?? (/^[ #\\'"$]$/.test(rest) ? rest : escape);
+}
+
+function expand(text: string, environment: Environment): string {
+  return text.replace(IN_DOUBLE_QUOTES, (match, bare?: string, braced?: string, fallback?: string) => {
+    const name = bare ?? braced;
+    if (name === undefined) return unescape(match);
+    // Left in place, so that it is refused where it matters and harmless in a line that is ignored.
+    return environment.get(name) ?? fallback ?? `\${${name}}`;
+  });
+}
+
+function splitWords(line: string, at: Place, environment: Environment): string[] {
+  const words: string[] = [];
+  let word: string | undefined;
+  for (const [, space, comment, strong, weak, escape, plain, stray] of `${line} `.matchAll(PIECE)) {
+    if (stray !== undefined) fail(at, `a ${stray} quote is not closed`);
+    if (space === undefined && comment === undefined) {
+      word =
+        (word ?? '') +
+        (strong ?? plain ?? (weak === undefined ? unescape(escape ?? '') : expand(weak, environment)));
+      if (word.length > MAX_LINE_CHARS)
+        fail(at, `a word expands past the limit of ${MAX_LINE_CHARS} characters`);
+    } else if (word !== undefined) {
+      words.push(word);
+      word = undefined;
+    }
+  }
+  return word === undefined ? words : [...words, word];
+}
+
+/** One directive a line, with quotes, escapes and environment variables resolved as HAProxy does. */
+export function readDirectives(text: string, file: string): Directive[] {
+  const environment: Environment = new Map(Object.entries(process.env));
+  const directives: Directive[] = [];
+  for (const [index, line] of text.split('\n').entries()) {
+    if (/^\s*(#|$)/.test(line)) continue;
+    const at = { file, line: index + 1 };
+    if (line.length > MAX_LINE_CHARS)
+      fail(at, `the line is longer than the limit of ${MAX_LINE_CHARS} characters`);
+    const [name = '', ...args] = splitWords(line, at, environment);
+    if (args.length >= MAX_WORDS) fail(at, `more than the limit of ${MAX_WORDS} words in a directive`);
+    if (/^\.(if|elif|else|endif)$/.test(name)) {
+      fail(at, `${printable(name)}: conditional blocks are not supported; keep only the branch that applies`);
+    }
+    const [variable = '', value] = args;
+    if (name === 'setenv' || (name === 'presetenv' && !environment.has(variable)))
+      environment.set(variable, value);
+    else if (directives.push({ ...at, name, args }) > MAX_DIRECTIVES) {
+      fail(at, `more than the limit of ${MAX_DIRECTIVES} directives`);
+    }
+  }
+  return directives;
+}
