@@ -32,6 +32,16 @@ export function parseCache(text: string): Discovered[] {
   });
 }
 
+/** A file that doesn't exist is an empty cache. */
+export async function readCache(path: string): Promise<Discovered[]> {
+  try {
+    return parseCache(await readText(path, MAX_CACHE_BYTES));
+  } catch (error) {
+    if (errorCode(error) === 'ENOENT') return [];
+    throw error;
+  }
+}
+
 /** After a crash or a power cut, the file holds all of the old text or all of the new. */
 async function replaceFile(path: string, text: string): Promise<void> {
   const existing = await stat(path).catch(() => undefined);
@@ -65,13 +75,11 @@ export class Cache {
 
   async load(): Promise<Discovered[]> {
     try {
-      const masters = parseCache(await readText(this.path, MAX_CACHE_BYTES));
+      const masters = await readCache(this.path);
       this.#stored = formatCache(masters);
       return masters;
     } catch (error) {
-      if (errorCode(error) !== 'ENOENT') {
-        this.#logger.warn(`ignoring the discovery cache ${this.path}: ${errorMessage(error)}`);
-      }
+      this.#logger.warn(`ignoring the discovery cache ${this.path}: ${errorMessage(error)}`);
       return [];
     }
   }

@@ -35,6 +35,7 @@ export class Discovery {
   #applying = Promise.resolve();
   #closed = false;
   #timer: Timer | undefined;
+  #hostsFileProblem: string | undefined;
   #candidates = '';
   #twins = new Map<string, string>();
 
@@ -90,6 +91,7 @@ export class Discovery {
   }
 
   #onLookup(host: string, changed: boolean): void {
+    this.#reportHostsFile();
     const { addresses, problem } = this.#names.get(host);
     if (changed && problem === undefined) {
       this.#options.logger.debug({ host, addresses }, `${host} resolves to ${addresses.join(', ')}`);
@@ -99,6 +101,12 @@ export class Discovery {
     }
     if (host === this.#config?.discovery.dns?.host) this.#expandDnsName();
     if (changed) this.#publish();
+  }
+
+  #reportHostsFile(): void {
+    const problem = this.#names.hostsFileProblem;
+    if (problem !== undefined && problem !== this.#hostsFileProblem) this.#options.logger.warn(problem);
+    this.#hostsFileProblem = problem;
   }
 
   #expandDnsName(): void {

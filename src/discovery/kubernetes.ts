@@ -92,7 +92,10 @@ export class KubernetesPoller {
     return this.#options.backends().some(({ state }) => isUsable(state));
   }
 
-  /** Best state first. Among equals the kept connection wins, and otherwise chance spreads the nodes. */
+  /**
+   * Best state first, except that targets that fail take turns. Among equals the kept connection wins,
+   * and otherwise chance spreads the nodes over the masters.
+   */
   #targets(): Target[] {
     const failed = [...this.#failed];
     const kept = this.#client && keyOf(this.#client.target);
@@ -102,12 +105,13 @@ export class KubernetesPoller {
       .flatMap((backend) =>
         targetsOf(backend).map((target) => ({
           target,
+          unusable: Number(!isUsable(backend.state)),
           turn: failed.indexOf(keyOf(target)),
           rank: BACKEND_STATES.indexOf(backend.state) + (backend.removed ? BACKEND_STATES.length : 0),
           luck: keyOf(target) === kept ? -1 : Math.random(),
         })),
       )
-      .sort((a, b) => a.turn - b.turn || a.rank - b.rank || a.luck - b.luck)
+      .sort((a, b) => a.unusable - b.unusable || a.turn - b.turn || a.rank - b.rank || a.luck - b.luck)
       .map(({ target }) => target);
   }
 

@@ -1,4 +1,5 @@
 import type { BackendConfig } from '../config/types.ts';
+import { formatEndpoint, type Endpoint } from '../endpoint.ts';
 import type { BackendSource } from '../status.ts';
 
 /** One master as discovery knows it. In a list of members, names are unique. */
@@ -8,4 +9,10 @@ export interface Member extends BackendConfig {
   readonly addresses: readonly string[];
   /** Why `addresses` is empty: names the host and the likely cause. */
   readonly problem?: string;
+}
+
+/** A master that is known only by its IP address, which is then its name too. */
+export function discoveredMember({ host, port }: Endpoint, source: BackendSource): Member {
+  const name = formatEndpoint({ host, port });
+  return { name, host, port, addresses: [host], source, weight: 1, backup: false, drain: false };
 }

@@ -1,7 +1,7 @@
 import type { Clock } from '../clock.ts';
 import { formatEndpoint, type Endpoint } from '../endpoint.ts';
 import { isUsable, type BackendStatus } from '../status.ts';
-import type { Member } from './member.ts';
+import { discoveredMember, type Member } from './member.ts';
 import { targetsOf } from './targets.ts';
 
 /** Longer than a reboot or an upgrade of a master. */
@@ -43,16 +43,10 @@ export class Roster {
   }
 
   get members(): Member[] {
-    return [...this.#entries].map(([name, { host, port, standing }]) => ({
-      name,
-      host,
-      port,
-      addresses: [host],
-      source: LIST_SOURCES.find((source) => (standing.get(source) ?? 'cached') !== 'cached') ?? 'cache',
-      weight: 1,
-      backup: false,
-      drain: false,
-    }));
+    return [...this.#entries.values()].map((entry) => {
+      const heard = LIST_SOURCES.find((source) => (entry.standing.get(source) ?? 'cached') !== 'cached');
+      return discoveredMember(entry, heard ?? 'cache');
+    });
   }
 
   /** Adds what an earlier run had learnt. */
