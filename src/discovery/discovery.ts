@@ -95,9 +95,9 @@ export class Discovery {
     const { addresses, problem } = this.#names.get(host);
     if (changed && problem === undefined) {
       this.#options.logger.debug({ host, addresses }, `${host} resolves to ${addresses.join(', ')}`);
-    } else if (changed && this.#warnings.pass(host) !== undefined) {
-      const kept = addresses.length > 0 ? `; keeping ${addresses.join(', ')}` : '';
-      this.#options.logger.warn({ host }, `${problem ?? ''}${kept}`);
+    } else if (changed && problem !== undefined) {
+      const message = addresses.length > 0 ? `${problem}; keeping ${addresses.join(', ')}` : problem;
+      if (this.#warnings.pass(message) !== undefined) this.#options.logger.warn({ host }, message);
     }
     if (host === this.#config?.discovery.dns?.host) this.#expandDnsName();
     if (changed) this.#publish();
