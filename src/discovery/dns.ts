@@ -2,8 +2,8 @@ import { Resolver } from 'node:dns/promises';
 import { closeSync, openSync } from 'node:fs';
 import { devNull } from 'node:os';
 import { canonicalIp } from '../config/address.ts';
-import { errorCode } from '../errors.ts';
-import { FollowedFile, isShortage } from './followed-file.ts';
+import { errorCode, isShortage } from '../errors.ts';
+import { FollowedFile } from './followed-file.ts';
 
 const QUERY_TIMEOUT_MS = 1000;
 const QUERY_TRIES = 2;
@@ -39,7 +39,7 @@ function outOfDescriptors(): boolean {
     closeSync(openSync(devNull, 'r'));
     return false;
   } catch (error) {
-    return isShortage(error);
+    return isShortage(errorCode(error));
   }
 }
 
@@ -60,7 +60,7 @@ export class Dns {
   async refresh(): Promise<void> {
     const settings = await this.#resolvConf
       .read()
-      .catch((error: unknown) => (isShortage(error) ? this.#settings : ''));
+      .catch((error: unknown) => (isShortage(errorCode(error)) ? this.#settings : ''));
     if (settings !== this.#settings) this.cancel();
     this.#settings = settings;
   }

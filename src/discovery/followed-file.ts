@@ -1,16 +1,8 @@
 import { stat } from 'node:fs/promises';
 import { readText } from '../config/text.ts';
-import { errorCode } from '../errors.ts';
 
 /** Timestamps are coarse: a file this young can be written again without its stamp changing. */
 const SETTLE_MS = 2000;
-
-const SHORTAGES = new Set(['EMFILE', 'ENFILE', 'ENOMEM']);
-
-/** Whether an error is the process's own lack of descriptors or memory, which says nothing about a file. */
-export function isShortage(error: unknown): boolean {
-  return SHORTAGES.has(errorCode(error));
-}
 
 /**
  * A file that is read by its path, so that a rename or a new symlink target is seen. While it stays

@@ -1,6 +1,6 @@
 import { canonicalIp } from '../config/address.ts';
-import { errorCode, errorMessage } from '../errors.ts';
-import { FollowedFile, isShortage } from './followed-file.ts';
+import { errorCode, errorMessage, isShortage } from '../errors.ts';
+import { FollowedFile } from './followed-file.ts';
 
 const MAX_HOSTS_BYTES = 4 * 1024 * 1024;
 
@@ -47,7 +47,7 @@ export class HostsFile {
       this.#table = await this.#file.read();
       this.#problem = undefined;
     } catch (error) {
-      if (isShortage(error)) return false;
+      if (isShortage(errorCode(error))) return false;
       if (errorCode(error) === 'ENOENT') this.#table = undefined;
       this.#problem =
         errorCode(error) === 'ENOENT'

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import type { Config } from '../config/types.ts';
-import { FollowedFile, isShortage } from '../discovery/followed-file.ts';
-import { errorCode, errorMessage } from '../errors.ts';
+import { FollowedFile } from '../discovery/followed-file.ts';
+import { errorCode, errorMessage, isShortage } from '../errors.ts';
 import { checkCa, checkPair, checkToken, type Text } from './credentials-pem.ts';
 import type { ProbeIdentity } from './credentials-tls.ts';
 import { parseKubeconfig, type Kubeconfig, type Material } from './kubeconfig.ts';
@@ -66,7 +66,7 @@ export class CredentialsReader {
   async read(): Promise<Reading> {
     const problems: CredentialProblem[] = [];
     const note = (error: unknown): void => {
-      if (!isShortage(error)) problems.push(describe(error));
+      if (!isShortage(errorCode(error))) problems.push(describe(error));
     };
     await this.#kubeconfigFile?.read().then((parsed) => (this.#kubeconfig = parsed), note);
 

@@ -1,0 +1,132 @@
+import type { X509Certificate } from 'node:crypto';
+import { isIP } from 'node:net';
+import { about, type Finding } from './finding.ts';
+import type { Handshake } from './handshake.ts';
+
+const DAY_MS = 24 * 3600_000;
+const EXPIRY_WARNING_DAYS = 30;
+/** The DER of the authorityKeyIdentifier extension's OID. Node has no getter for the extension. */
+const AUTHORITY_KEY_OID = Buffer.from('0603551d23', 'hex');
+
+const oneLine = (distinguishedName: string | undefined): string =>
+  distinguishedName?.replaceAll('\n', ', ') ?? 'no name';
+
+/** `what` is the certificate in words, and `renewal` says how to get a new one. */
+export function checkDates(
+  certificate: X509Certificate,
+  subject: string,
+  what: string,
+  renewal: string,
+): Finding[] {
+  const report = about('certificate', subject);
+  const [from, to] = [new Date(certificate.validFrom), new Date(certificate.validTo)];
+  const days = (to.getTime() - Date.now()) / DAY_MS;
+  if (days < 0) return [report.error(`${what} expired at ${to.toISOString()}`, renewal)];
+  if (from.getTime() > Date.now()) {
+    return [
+      report.error(
+        `${what} isn't valid until ${from.toISOString()}`,
+        "Set this host's clock, or the issuer's.",
+      ),
+    ];
+  }
+  if (days > EXPIRY_WARNING_DAYS) return [];
+  const left = days < 2 ? `${Math.round(days * 24)} hours` : `${Math.round(days)} days`;
+  return [report.warning(`${what} expires in ${left}, at ${to.toISOString()}`, renewal)];
+}
+
+/** As Go judges it: the Common Name doesn't count. */
+function certifies(certificate: X509Certificate, name: string): boolean {
+  const options = { subject: 'never', partialWildcards: false } as const;
+  return (isIP(name) ? certificate.checkIP(name) : certificate.checkHost(name, options)) !== undefined;
+}
+
+/** The names that clients dial: the one in their kubeconfig, or else the likely ones, best first. */
+export interface ClientNames {
+  readonly names: readonly [string, ...string[]];
+  readonly certain: boolean;
+}
+
+export function checkNames(
+  certificate: X509Certificate,
+  subject: string,
+  { names, certain }: ClientNames,
+): Finding {
+  const report = about('certificate', subject);
+  const match = names.find((name) => certifies(certificate, name));
+  if (match !== undefined) return report.ok(`its certificate is valid for ${match}`);
+  const remedy = `Add ${names[0]} to the subject alternative names (kubeadm: apiServer.certSANs), issue the certificate again and restart the apiserver.`;
+  const { subjectAltName } = certificate;
+  if (!subjectAltName) {
+    return report.error(
+      `its certificate has only a Common Name (${oneLine(certificate.subject)}), which Kubernetes clients ignore`,
+      remedy,
+    );
+  }
+  return certain
+    ? report.error(
+        `its certificate lacks ${names[0]}, the name that clients dial; it has ${subjectAltName}`,
+        remedy,
+      )
+    : report.warning(
+        `its certificate has none of the names that clients are likely to dial (${names.join(', ')}); it has ${subjectAltName}`,
+        `${remedy} If clients dial another name, pass their kubeconfig with --kubeconfig.`,
+      );
+}
+
+interface Authority {
+  readonly name: string;
+  /** Tells CAs of one name apart: kubeadm calls every one "kubernetes". */
+  readonly keyId?: string;
+}
+
+function authorityKeyId({ raw }: X509Certificate): string | undefined {
+  const at = raw.indexOf(AUTHORITY_KEY_OID);
+  if (at < 0) return undefined;
+  // OCTET STRING { SEQUENCE { [0] keyIdentifier, ... } }
+  const value = raw.subarray(at + AUTHORITY_KEY_OID.length).toString('hex');
+  const [, length, rest] = /^04(?:81)?..30(?:81)?..80(..)(.*)/.exec(value) ?? [];
+  return length === undefined ? undefined : rest?.slice(0, 2 * parseInt(length, 16));
+}
+
+function authorityOf({ chain }: Handshake): Authority {
+  const issued = chain.findLast((certificate) => !certificate.verify(certificate.publicKey));
+  return issued
+    ? { name: oneLine(issued.issuer), keyId: authorityKeyId(issued) }
+    : {
+        name: `itself, ${oneLine(chain[0].subject)}`,
+        keyId: chain[0].fingerprint.replaceAll(':', '').toLowerCase(),
+      };
+}
+
+/** `hasCa` says whether the handshakes were judged against a configured CA. */
+export function compareAuthorities(
+  masters: readonly { name: string; handshake: Handshake }[],
+  hasCa: boolean,
+): Finding[] {
+  const groups: { authority: Authority; names: Set<string> }[] = [];
+  for (const { name, handshake } of masters) {
+    const authority = authorityOf(handshake);
+    const same = groups.find(
+      ({ authority: { name: other, keyId } }) =>
+        other === authority.name && (!keyId || !authority.keyId || keyId === authority.keyId),
+    );
+    if (same) same.names.add(name);
+    else groups.push({ authority, names: new Set([name]) });
+  }
+  if (masters.length < 2) return [];
+  const report = about('ca', 'backends');
+  if (groups.length === 1) return [report.ok("the masters' certificates are from one CA")];
+  const described = groups.map(({ authority: { name, keyId }, names }) => {
+    return `${[...names].join(', ')} signed by ${name}${keyId ? ` (key ${keyId.slice(0, 8)})` : ''}`;
+  });
+  const message = `the masters have different CAs: ${described.join('; ')}`;
+  return [
+    hasCa && masters.every(({ handshake }) => handshake.untrusted === undefined)
+      ? report.warning(message, 'The configured bundle trusts them all. Make sure that every client has it.')
+      : report.error(
+          message,
+          "Remove masters of another cluster from backends, or issue their certificates from this cluster's CA.",
+        ),
+  ];
+}

@@ -1,0 +1,55 @@
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import t from 'tap';
+import { scratch, startApi } from '../discovery/harness.js';
+import { runCli, startCli } from '../support/cli.js';
+import { createCa } from '../support/pki.js';
+
+const served = createCa().issue({ names: ['api.infra.local'] });
+
+async function freeAddress() {
+  const server = createServer().listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const { port } = server.address();
+  await once(server.close(), 'close');
+  return `127.0.0.1:${port}`;
+}
+
+async function writeConfig(t, admin, ...others) {
+  const { write } = await scratch(t);
+  const { address } = await startApi(t, { ...served, routes: { '/': 'ok' } });
+  const resolver = { hostsFile: write('hosts', ''), nameservers: [] };
+  const config = {
+    listen: await freeAddress(),
+    admin: { listen: admin },
+    backends: [address, ...others],
+    resolver,
+  };
+  return write('config.json', JSON.stringify(config));
+}
+
+t.test('an error is printed with its remedy, and the exit status is 1', async (t) => {
+  const { code, stdout } = await runCli(['doctor', '--config', await writeConfig(t, 'off', 'm9')]);
+  t.equal(code, 1);
+  t.match(stdout, /^error +m9: m9\.infra\.local doesn't resolve.*\n +-> Add m9/m);
+  t.match(stdout, /^1 error, /m);
+});
+
+for (const admin of ['on', 'off']) {
+  const skip = admin === 'off' && process.platform !== 'linux' && 'needs /proc';
+  t.test(
+    `a port held by the running apilb is no fault, with its admin port ${admin}`,
+    { skip },
+    async (t) => {
+      const config = await writeConfig(t, admin === 'on' ? await freeAddress() : 'off');
+      await startCli(t, ['run', '--config', config]);
+      const { code, stdout } = await runCli(['doctor', '--json', '--config', config]);
+      const { ok, findings } = JSON.parse(stdout);
+      t.same([code, ok], [0, true]);
+      t.match(
+        findings.find(({ subject }) => subject === 'listen'),
+        { level: 'ok', message: /running apilb/ },
+      );
+    },
+  );
+}
