@@ -2,7 +2,7 @@ import { benchmark, listOption, numberOption, progress } from './lib/cli.js';
 import { DRIVERS, hasDriver } from './lib/drivers.js';
 import { ORIGIN } from './lib/origin.js';
 import { interleave, invalidRoundNotes, startPinned, withCpu } from './lib/rounds.js';
-import { installed, SUBJECTS } from './lib/subjects.js';
+import { installed, RELAYS } from './lib/subjects.js';
 import { speedTables, summarise } from './speed/summary.js';
 import { WORKLOADS } from './speed/workloads.js';
 
@@ -11,11 +11,7 @@ const definition = {
   description: 'CPU a request, requests a second and latency of apilb beside HAProxy and nginx.',
   options: [
     listOption('--workloads', 'what to send', Object.keys(WORKLOADS)),
-    listOption(
-      '--subjects',
-      'what to measure',
-      Object.keys(SUBJECTS).filter((name) => name !== 'haproxy-tuned'),
-    ),
+    listOption('--subjects', 'what to measure', RELAYS),
     listOption('--driver', 'load generators', Object.keys(DRIVERS)),
     numberOption('--rounds', 'rounds a workload and driver', 15),
     numberOption('--seconds', 'length of a round', 0.4, { fraction: true }),

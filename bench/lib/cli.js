@@ -63,7 +63,8 @@ export async function benchmark({ name, description, options }, measure) {
   try {
     if (process.platform !== 'linux') throw new Error('The benchmarks need Linux: they read /proc.');
     const { results, tables, notes = [], samples, failed } = await measure(chosen);
-    const flags = process.argv.slice(2);
+    const isOut = (arg, i, all) => arg.startsWith('--out') || all[i - 1] === '--out';
+    const flags = process.argv.slice(2).filter((...args) => !isOut(...args));
     const summary = {
       benchmark: name,
       command: ['npm run', script, ...(flags.length > 0 ? ['--', ...flags] : [])].join(' '),

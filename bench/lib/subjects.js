@@ -72,6 +72,9 @@ export const SUBJECTS = {
   direct: { label: 'Direct' },
 };
 
+/** The subjects whose data paths differ. */
+export const RELAYS = Object.keys(SUBJECTS).filter((name) => name !== 'haproxy-tuned');
+
 export const labelOf = (name) => SUBJECTS[name].label;
 export const isApilb = (name) => SUBJECTS[name].kind === 'apilb';
 export const isPeer = (name) => ['haproxy', 'nginx'].includes(SUBJECTS[name].kind);

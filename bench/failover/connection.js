@@ -1,0 +1,52 @@
+import { readFileSync } from 'node:fs';
+import http2 from 'node:http2';
+import { createSecureContext } from 'node:tls';
+
+export function adminContext({ ca, admin }) {
+  const [caPem, cert, key] = [ca, admin.cert, admin.key].map((path) => readFileSync(path));
+  return createSecureContext({ ca: caPem, cert, key });
+}
+
+/** One HTTP/2 connection to an apiserver, as client-go makes, but with no retries and no pings. */
+export class Connection {
+  #session;
+  connected = false;
+  closedAt;
+
+  constructor(address, secureContext) {
+    this.#session = http2.connect(`https://${address}`, { secureContext, servername: 'api.infra.local' });
+    this.#session.on('connect', () => (this.connected = true));
+    for (const event of ['error', 'close']) this.#session.on(event, () => (this.closedAt ??= Date.now()));
+  }
+
+  /** Sends the headers. `answer` gives the body, and rejects unless the status is a success. */
+  begin(method, path) {
+    const headers = { ':method': method, ':path': path, 'content-type': 'application/json' };
+    const stream = this.#session.request(headers);
+    const answer = new Promise((resolve, reject) => {
+      let status;
+      let body = '';
+      stream.on('response', (response) => (status = response[':status']));
+      stream.on('data', (chunk) => (body += chunk));
+      stream.on('error', reject).on('close', () => {
+        if (status < 300 && body !== '' && !stream.rstCode) resolve(body);
+        else reject(new Error(status ? `status ${status}` : 'no answer'));
+      });
+    });
+    return { stream, answer };
+  }
+
+  get(path) {
+    return this.begin('GET', path).answer;
+  }
+
+  /** The IP address of the master at the other end. It answers this without etcd. */
+  async master() {
+    const [{ serverAddress }] = JSON.parse(await this.get('/api')).serverAddressByClientCIDRs;
+    return serverAddress.split(':')[0];
+  }
+
+  close(reason) {
+    this.#session.destroy(reason && new Error(reason));
+  }
+}
