@@ -7,3 +7,68 @@ export interface Clock {
   now(): number;
   after(ms: number, callback: () => void): Timer;
 }
+
+/** Node's timers overflow beyond this. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+export const systemClock: Clock = {
+  now: () => performance.now(),
+  after(ms, callback) {
+    const timeout = setTimeout(callback, Math.min(Math.ceil(ms), LONGEST_TIMER_MS));
+    return {
+      cancel: () => {
+        clearTimeout(timeout);
+      },
+    };
+  },
+};
+
+const BEAT_MS = 250;
+const LONGEST_STEP_MS = 350;
+
+/**
+ * A clock that stands still while this process does. When the balancer is stopped, swapped out or
+ * starved, the masters' answers wait unread, and that time must not count against them.
+ */
+export class SteadyClock implements Clock {
+  readonly #inner: Clock;
+  #lostMs = 0;
+  #seenAt: number;
+  #beat: Timer | undefined;
+
+  constructor(inner: Clock) {
+    this.#inner = inner;
+    this.#seenAt = inner.now();
+    const beat = (): void => {
+      this.now();
+      this.#beat = inner.after(BEAT_MS, beat);
+    };
+    beat();
+  }
+
+  now(): number {
+    const now = this.#inner.now();
+    this.#lostMs += Math.max(now - this.#seenAt - LONGEST_STEP_MS, 0);
+    this.#seenAt = now;
+    return now - this.#lostMs;
+  }
+
+  after(ms: number, callback: () => void): Timer {
+    const dueAt = this.now() + ms;
+    const fire = (): void => {
+      const leftMs = dueAt - this.now();
+      if (leftMs > 1) timer = this.#inner.after(leftMs, fire);
+      else callback();
+    };
+    let timer = this.#inner.after(ms, fire);
+    return {
+      cancel: () => {
+        timer.cancel();
+      },
+    };
+  }
+
+  close(): void {
+    this.#beat?.cancel();
+  }
+}

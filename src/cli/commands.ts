@@ -1,0 +1,196 @@
+import { Command, CommanderError } from 'commander';
+import { ConfigError } from '../config/error.ts';
+import type { ConfigFlags } from '../config/load.ts';
+import { errorMessage } from '../errors.ts';
+import type { ManifestFlags } from '../manifest/settings.ts';
+import { VERSION } from '../package.ts';
+import { spliceProblem } from '../transport/select.ts';
+import type { RunFlags } from './run.ts';
+import type { Signals } from './signals.ts';
+
+const EXAMPLES = `
+Examples:
+  apilb --backend m1 --backend m2 --backend m3   balance m1.infra.local:6443 and the others
+  apilb run --config config.yaml --watch         reload whenever the file changes
+  apilb -f haproxy.cfg                           run from an HAProxy or nginx file
+  apilb -c -f config.yaml                        check a file, offline
+  apilb status --watch                           see why a master is out, and since when
+  apilb drain m2 --wait                          move connections off m2 before maintenance
+  apilb manifest --image apilb:${VERSION.padEnd(18)}print the static pod
+
+Exit status: 0 good, 1 failed while running, 2 bad usage or config.`;
+
+const repeatable = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+/** The flags by which a command finds a running balancer. */
+function withTargetFlags(command: Command): Command {
+  return command
+    .option('-f, --config <file>', 'the config: YAML, JSON, haproxy.cfg or nginx.conf')
+    .option('--admin-listen <address>', 'the admin port, or off')
+    .option('--control-socket <path>', 'the control socket');
+}
+
+function withConfigFlags(command: Command): Command {
+  return withTargetFlags(command)
+    .option('--listen <address>', 'where clients connect (repeatable)', repeatable)
+    .option('--backend <master>', 'an id, host, host:port or URL (repeatable)', repeatable)
+    .option('--domain <domain>', 'completes names that have no dot')
+    .option('--hosts-file <file>', 'read before DNS is asked')
+    .option('--kubeconfig <file>', 'the CA and credentials for probes and discovery')
+    .option('--cache-file <file>', 'where discovered masters are remembered');
+}
+
+function versionLine(): string {
+  const problem = spliceProblem();
+  const engine = problem === undefined ? 'splice engine' : `stream engine; ${problem}`;
+  return `apilb ${VERSION} (${engine}; Node ${process.versions.node})\n`;
+}
+
+function describeCommands(signals: Signals, exit: (status: number) => void): Command {
+  const program = new Command('apilb')
+    .description('The load balancer between a Kubernetes node and its kube-apiservers.')
+    .option('-v, --version', 'print the version and the engine')
+    .addHelpText('after', EXAMPLES)
+    .showHelpAfterError('See apilb --help.')
+    .exitOverride();
+  program.on('option:version', () => {
+    process.stdout.write(versionLine());
+    throw new CommanderError(0, 'commander.version', VERSION);
+  });
+
+  /** A command's code is loaded only when it runs, which keeps the balancer small. */
+  function add(
+    usage: string,
+    summary: string,
+    example: string,
+    action: (...args: never[]) => Promise<number>,
+  ): Command {
+    const isDefault = usage === 'run';
+    return program
+      .command(usage, { isDefault })
+      .description(summary)
+      .addHelpText('after', `\nExample:\n  apilb ${example}`)
+      .action(async (...args: unknown[]) => {
+        if (!isDefault) signals.release();
+        exit(await action(...(args as never[])));
+      });
+  }
+
+  const check = async (flags: ConfigFlags): Promise<number> => (await import('./check.ts')).check(flags);
+  withConfigFlags(
+    add(
+      'run',
+      'balance (the default command)',
+      'run --config config.yaml --watch',
+      async (flags: RunFlags & { check?: boolean }) =>
+        flags.check ? check(flags) : (await import('./run.ts')).run(flags, signals),
+    ),
+  )
+    .option('--watch', 'reload when the config file has changed and stood still for a second')
+    .option('-c, --check', 'only check the config');
+  withConfigFlags(add('check', 'check a config, offline', 'check --config config.yaml', check));
+  withConfigFlags(
+    add(
+      'doctor',
+      'check the set-up against the real masters',
+      'doctor --config config.yaml',
+      async (flags: ConfigFlags) => (await import('./doctor.ts')).doctor(flags),
+    ),
+  ).option('--json', 'print the findings as JSON');
+  withTargetFlags(
+    add(
+      'status',
+      'show the masters, their states and the reasons',
+      'status --watch',
+      async (flags: ConfigFlags) => (await import('./status.ts')).status(flags),
+    ),
+  )
+    .option('--json', 'print /status as it is')
+    .option('--watch', 'keep it up to date');
+  withTargetFlags(
+    add(
+      'wait',
+      'return once the running balancer has a usable master',
+      'wait --timeout 2m && kubeadm join ...',
+      async (flags: ConfigFlags & { timeout: string }) => (await import('./wait.ts')).wait(flags),
+    ),
+  ).option('--timeout <duration>', 'give up after this long, or off', '5m');
+  withTargetFlags(
+    add(
+      'reload',
+      'reload the running balancer and report what changed',
+      'reload',
+      async (flags: ConfigFlags) => (await import('./reload.ts')).reload(flags),
+    ),
+  );
+  withTargetFlags(
+    add(
+      'drain <name>',
+      'move connections off a master',
+      'drain m2 --wait',
+      async (name: string, flags: ConfigFlags) => (await import('./drain.ts')).drain(name, flags),
+    ),
+  )
+    .option('--wait', 'show progress until it has no connections')
+    .option('--force', 'even if it is the last usable master');
+  withTargetFlags(
+    add(
+      'undrain <name>',
+      'use a drained master again',
+      'undrain m2',
+      async (name: string, flags: ConfigFlags) => (await import('./undrain.ts')).undrain(name, flags),
+    ),
+  );
+  add(
+    'import <file>',
+    'print an HAProxy or nginx file as apilb YAML',
+    'import haproxy.cfg > config.yaml',
+    async (file: string) => (await import('./import.ts')).importConfig(file),
+  );
+  add(
+    'manifest',
+    'print the static pod',
+    'manifest --image IMAGE > /etc/kubernetes/manifests/apilb.yaml',
+    async (flags: ManifestFlags) => (await import('./manifest.ts')).manifest(flags),
+  )
+    .requiredOption('--image <image>', 'the image, whose entry point is apilb')
+    .option('--config-dir <dir>', "the config's folder on the node (default: /etc/apilb)")
+    .option('--config-name <file>', 'the file in that folder (default: config.yaml)')
+    .option('--master', "take users' traffic too: listen on 0.0.0.0:6444 unless --listen is given")
+    .option('--listen <address>', "overrides the config's listen (repeatable)", repeatable)
+    .option('--admin-listen <address>', 'loopback or wildcard (default: 127.0.0.1:6445)')
+    .option('--hosts-file <file>', "the node's hosts file (default: /etc/hosts)")
+    .option('--cache-dir <dir>', 'a folder on the node, so that the cache outlives the pod')
+    .option('--memory <size>', "the pod's memory limit (default: 128Mi)")
+    .option('--kubelet-cert', "probe and discover with the kubelet's certificate; runs as root")
+    .option('--kubelet-pki-dir <dir>', 'where that certificate is (default: /var/lib/kubelet/pki)')
+    .option('--ca-file <file>', "the cluster's CA (default: /etc/kubernetes/pki/ca.crt)")
+    .option(
+      '--server-name <name>',
+      "a name in the apiservers' certificate (default: kubernetes.default.svc)",
+    );
+  return program;
+}
+
+function write(stream: NodeJS.WriteStream, text: string): Promise<unknown> {
+  return new Promise((resolve) => stream.on('error', resolve).write(text, resolve));
+}
+
+/** Runs one command line and gives its exit status, once its output has been written. */
+export async function runCommand(args: string[], signals: Signals): Promise<number> {
+  let status = 0;
+  const program = describeCommands(signals, (result) => (status = result));
+  try {
+    await program.parseAsync(args, { from: 'user' });
+    // The log has its own bounded flush; waiting for its reader here could hold up the exit.
+    if (signals.handled) return status;
+  } catch (error) {
+    if (error instanceof CommanderError) status = error.exitCode === 0 ? 0 : 2;
+    else {
+      status = error instanceof ConfigError ? 2 : 1;
+      process.stderr.write(`apilb: ${errorMessage(error)}\n`);
+    }
+  }
+  await Promise.all([write(process.stdout, ''), write(process.stderr, '')]);
+  return status;
+}

@@ -1,0 +1,77 @@
+import { Balancer } from '../balancer.ts';
+import { systemClock } from '../clock.ts';
+import { ConfigError } from '../config/error.ts';
+import { loadConfig, type ConfigFlags } from '../config/load.ts';
+import type { Config } from '../config/types.ts';
+import { errorMessage } from '../errors.ts';
+import { createLog } from '../log/logger.ts';
+import type { Signals } from './signals.ts';
+import { fingerprint, watchFile } from './watch-file.ts';
+
+export interface RunFlags extends ConfigFlags {
+  watch?: boolean;
+}
+
+export async function run(flags: RunFlags, signals: Signals): Promise<number> {
+  const watched = flags.watch ? flags.config : undefined;
+  if (flags.watch && watched === undefined) throw new ConfigError('--watch needs a file: add --config FILE');
+  const seen = watched === undefined ? '' : await fingerprint(watched);
+  const first = await loadConfig(flags);
+  const log = createLog();
+  const { logger } = log;
+  logger.level = first.config.log.level;
+
+  function noted({ config, notes }: { config: Config; notes: string[] }): Config {
+    for (const note of notes) logger.warn(note);
+    return config;
+  }
+  const reread = async (): Promise<Config> => noted(await loadConfig(flags));
+  let shutdownMs = 0;
+
+  try {
+    const balancer = await Balancer.start(noted(first), {
+      logger,
+      lostLogLines: () => log.lostLines(),
+      reread,
+      onConfig(config) {
+        logger.level = config.log.level;
+        shutdownMs = config.timeouts.shutdown;
+      },
+    });
+
+    // However many signals come during one reload, one more reads the file as it is by then.
+    let queued = false;
+    const reload = (): void => {
+      if (queued) return;
+      queued = true;
+      const read = (): Promise<Config> => {
+        queued = false;
+        return reread();
+      };
+      balancer.reload(read).catch(() => undefined); // it has been logged
+    };
+    const watcher = watched === undefined ? undefined : watchFile(watched, seen, systemClock, reload);
+
+    await new Promise<void>((stopped) => {
+      let stopping = false;
+      signals.handle({
+        reload,
+        stop(signal) {
+          logger.info({ signal, connections: balancer.status().connections }, 'stopping');
+          void (stopping ? balancer.destroy() : balancer.close()).then(stopped);
+          stopping = true;
+          // Closing waits for a reload, and that can be stuck on a hung disk.
+          systemClock.after(shutdownMs + 100, stopped);
+        },
+      });
+    });
+    watcher?.cancel();
+    logger.info('stopped');
+    return 0;
+  } catch (error) {
+    logger.fatal(errorMessage(error));
+    throw error;
+  } finally {
+    await log.close();
+  }
+}

@@ -1,0 +1,63 @@
+import { pino, type Logger } from 'pino';
+import { Balancer } from './balancer.ts';
+import type { ConfigInput } from './config/input.ts';
+import { parseConfig } from './config/parse.ts';
+import type { BackendState, BackendStatus, ReloadStatus, Status } from './status.ts';
+
+export type { BackendState, BackendStatus, ConfigInput, ReloadStatus, Status };
+
+type LogMethod = (fields: object, message?: string) => void;
+
+export interface Options {
+  /** A pino logger. Without one, nothing is logged. Its own level applies, not `log.level`. */
+  logger?: Record<'debug' | 'info' | 'warn' | 'error', LogMethod>;
+}
+
+export interface EmbeddedBalancer {
+  /** Resolves once it is listening. If it rejects, nothing is left open. */
+  start(): Promise<void>;
+  /** Applies a whole new config, or rejects and leaves the old one in force. */
+  reload(config: ConfigInput): Promise<ReloadStatus>;
+  /** Throws until it has started. */
+  status(): Status;
+  /** Stops listening and gives open connections `timeouts.shutdown` to finish. */
+  close(): Promise<void>;
+}
+
+/**
+ * A balancer inside your own process. `config` has the shape of the YAML file; a mistake in it
+ * throws an error whose `code` is `APILB_CONFIG`. It touches no signal and no global.
+ */
+export function createBalancer(config: ConfigInput, options: Options = {}): EmbeddedBalancer {
+  let current = parseConfig(config);
+  let starting: Promise<Balancer> | undefined;
+  let running: Balancer | undefined;
+  const logger = (options.logger ?? pino({ enabled: false }, { write: () => undefined })) as Logger;
+
+  function started<Value>(value: Value | undefined): Value {
+    if (value === undefined) throw new Error('the balancer has not been started');
+    return value;
+  }
+
+  return {
+    async start() {
+      starting ??= Balancer.start(current, {
+        logger,
+        lostLogLines: () => 0,
+        reread: () => current,
+        onConfig: (applied) => (current = applied),
+      });
+      try {
+        running = await starting;
+      } catch (error) {
+        starting = undefined;
+        throw error;
+      }
+    },
+    reload: async (next) => (await started(starting)).reload(() => parseConfig(next)),
+    status: () => started(running).status(),
+    async close() {
+      await (await starting?.catch(() => undefined))?.close();
+    },
+  };
+}

@@ -1,0 +1,148 @@
+import type { Logger } from 'pino';
+import type { Pool } from '../balancing/pool.ts';
+import { formatEndpoint, type Endpoint } from '../endpoint.ts';
+import { Throttle } from '../log/throttle.ts';
+import type { Observer } from '../observer.ts';
+import type { Acceptor, Link, LinkEvents } from '../transport/transport.ts';
+import type { CloseReason } from './close-reasons.ts';
+import { Patrol } from './patrol.ts';
+import { Session, type SessionHost } from './session.ts';
+
+const HANDSHAKE_CHECK_MS = 50;
+const WARNING_INTERVAL_MS = 10_000;
+/** The part of the limit that only loopback clients may use, so that outsiders can't starve the kubelet. */
+const LOOPBACK_SHARE = 0.1;
+
+function describe(endpoint: Endpoint | undefined): string | null {
+  if (!endpoint) return null;
+  return formatEndpoint({ host: endpoint.host.replace(/^::ffff:(?=\d+\.)/, ''), port: endpoint.port });
+}
+
+/** Admits clients within the limit, and looks after their sessions. */
+export class Proxy implements Acceptor, SessionHost {
+  readonly pool: Pool;
+  readonly observer: Observer;
+  logsConnections = false;
+  limit = 0;
+  readonly #logger: Logger;
+  readonly #warnings: Throttle;
+  readonly #handshakes: Patrol<Session>;
+  readonly #quiet: Patrol<Session>;
+  #open = 0;
+  #outsiders = 0;
+  #onEmpty: (() => void) | undefined;
+
+  constructor(pool: Pool, observer: Observer, logger: Logger) {
+    this.pool = pool;
+    this.observer = observer;
+    this.#logger = logger;
+    this.#warnings = new Throttle(pool.clock, WARNING_INTERVAL_MS);
+    this.#handshakes = new Patrol(
+      pool.clock,
+      () => HANDSHAKE_CHECK_MS,
+      (session, now) => session.checkHandshake(now),
+    );
+    this.#quiet = new Patrol(
+      pool.clock,
+      () => Math.min(pool.policy.timeouts.idle / 10, pool.policy.timeouts.halfClose / 10, 1000),
+      (session, now) => session.checkQuiet(now),
+    );
+  }
+
+  get connections(): number {
+    return this.#open;
+  }
+
+  /** Call after the pool has its new policy, which applies to open connections too. */
+  configure(limit: number, logsConnections: boolean): void {
+    this.limit = limit;
+    this.logsConnections = logsConnections;
+    if (this.pool.policy.timeouts.idle !== Infinity)
+      for (const session of this.#sessions()) this.#quiet.add(session);
+  }
+
+  accepted(link: Link): LinkEvents {
+    const mostOutsiders = Math.max(Math.floor(this.limit * (1 - LOOPBACK_SHARE)), 1);
+    const full = this.#open >= this.limit || (!link.fromLoopback && this.#outsiders >= mostOutsiders);
+    const session = new Session(link, this, this.pool.clock.now());
+    this.#open++;
+    if (!link.fromLoopback) this.#outsiders++;
+    if (full) session.close('shed');
+    else {
+      this.#handshakes.add(session);
+      session.start();
+    }
+    return session;
+  }
+
+  dropped(): void {
+    this.observer.closed('', 'shed');
+    this.#warn('shed');
+  }
+
+  established(session: Session): void {
+    this.#handshakes.delete(session);
+    if (this.pool.policy.timeouts.idle !== Infinity) this.#quiet.add(session);
+  }
+
+  halfClosed(session: Session): void {
+    this.#quiet.add(session);
+  }
+
+  closed(session: Session, reason: CloseReason): void {
+    this.#handshakes.delete(session);
+    this.#quiet.delete(session);
+    if (!session.link.fromLoopback) this.#outsiders--;
+    if (--this.#open === 0) this.#onEmpty?.();
+    this.observer.closed(session.backend?.name ?? '', reason);
+    if (reason === 'shed' || reason === 'no_backend') this.#warn(reason);
+    if (this.logsConnections) this.#log(session, reason);
+  }
+
+  /** Lets open connections finish for up to `graceMs`, and resets the rest. */
+  async close(graceMs: number): Promise<void> {
+    if (this.#open > 0) {
+      await new Promise<void>((resolve) => {
+        const timer = this.pool.clock.after(graceMs, () => this.destroy());
+        this.#onEmpty = () => {
+          timer.cancel();
+          resolve();
+        };
+      });
+    }
+    this.#handshakes.close();
+    this.#quiet.close();
+  }
+
+  destroy(): void {
+    for (const session of this.#sessions()) session.close('shutdown');
+  }
+
+  #sessions(): Session[] {
+    return this.pool.backends.flatMap(({ connections }) => [...connections] as Session[]);
+  }
+
+  #warn(reason: 'shed' | 'no_backend'): void {
+    const held = this.#warnings.pass(reason);
+    if (held === undefined) return;
+    const message =
+      reason === 'shed'
+        ? `shedding new clients: ${this.#open} connections are open, and the limit is ${this.limit}`
+        : 'resetting new clients: no master can be dialled';
+    this.#logger.warn({ reason, clients: held + 1 }, message);
+  }
+
+  #log({ link, backend, target, source, startedAt, attempts }: Session, reason: CloseReason): void {
+    const entry = {
+      client: describe(link.clientAddress()),
+      backend: backend?.name ?? null,
+      address: describe(target),
+      source: describe(source ?? link.sourceAddress()),
+      ...link.traffic(),
+      durationMs: Math.round(this.pool.clock.now() - startedAt),
+      attempts,
+      reason,
+    };
+    this.#logger.info(entry, 'connection');
+  }
+}
