@@ -13,7 +13,7 @@ interface Sample {
   state: BackendState;
   connections: number;
   bytesPerSecond: number;
-  /** The slowest good probe since the sample before. */
+  /** The slowest answered probe since the sample before. */
   probeMs: number | null;
 }
 
@@ -56,7 +56,9 @@ export class History {
 
   probed(backend: string, ms: number, ok: boolean): void {
     const track = this.#tracks.get(backend);
-    if (track && ok) track.probeMs = Math.max(track.probeMs ?? 0, Math.round(ms * 10) / 10);
+    // A 401 isn't a good probe, but it is the only latency that an unverified backend has.
+    const answered = ok || track?.samples.at(-1)?.state === 'unverified';
+    if (track && answered) track.probeMs = Math.max(track.probeMs ?? 0, Math.round(ms * 10) / 10);
     this.#sampleIfDue();
   }
 

@@ -178,7 +178,7 @@ export const SERIES: readonly Series[] = [
   ),
   counter(
     'apilb_backend_probe_failures_total',
-    'Probes of the backend that failed.',
+    'Probes that did not find the backend ready.',
     perBackend((_, { probeFailures }) => probeFailures),
   ),
   counter(

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConfigFlags } from '../config/load.ts';
 import { harmless } from '../log/terminal.ts';
-import { isUsable, type Status } from '../status.ts';
+import { type BackendStatus, isUsable, type Status } from '../status.ts';
 import { fetchStatus, sendDrain } from './remote/client.ts';
 import { locateControl } from './remote/locate.ts';
 import { count } from './remote/table.ts';
@@ -15,8 +15,10 @@ function say(line: string): void {
 }
 
 /** What to tell the user, or undefined once no connection is left. */
-function progress({ backends }: Status, name: string): string | undefined {
-  const backend = backends.find((each) => each.name === name);
+function progress({ backends }: Status, { name, address }: BackendStatus): string | undefined {
+  // A reload may rename it.
+  const backend =
+    backends.find((each) => each.name === name) ?? backends.find((each) => each.address === address);
   if (backend && !backend.drained) throw new Error(harmless(`${name} was undrained in the meantime`));
   if (!backend?.connections) return undefined;
   const left = `${name} has ${count(backend.connections, 'connection')} left`;
@@ -29,9 +31,10 @@ export async function drain(
   options: ConfigFlags & { wait?: boolean; force?: boolean },
 ): Promise<number> {
   const socket = await locateControl(options);
-  let line = progress(await sendDrain(socket, 'drain', name, options.force), name);
+  const { status, backend } = await sendDrain(socket, 'drain', name, options.force);
+  let line = progress(status, backend);
   if (line !== undefined) {
-    say(`draining ${name}: its connections close in the second half of timeouts.drain`);
+    say(`draining ${backend.name}: its connections close in the second half of timeouts.drain`);
     say(line);
     if (!options.wait) return 0;
   }
@@ -40,7 +43,7 @@ export async function drain(
   while (line !== undefined) {
     await sleep(POLL_MS);
     const previous = line;
-    line = progress(await fetchStatus([socket]), name);
+    line = progress(await fetchStatus([socket]), backend);
     if (line === undefined || (line === previous && performance.now() - saidAt < STUCK_MS)) continue;
     saidAt = performance.now();
     say(line);
@@ -48,6 +51,6 @@ export async function drain(
       say('timeouts.drain runs only while another master answers its probes promptly; see apilb status');
     }
   }
-  say(`${name} is drained and has no connections`);
+  say(`${backend.name} is drained and has no connections`);
   return 0;
 }

@@ -4,13 +4,7 @@ import { sendDrain } from './remote/client.ts';
 import { locateControl } from './remote/locate.ts';
 
 export async function undrain(name: string, options: ConfigFlags): Promise<number> {
-  const { backends } = await sendDrain(await locateControl(options), 'undrain', name);
-  const backend = backends.find((each) => each.name === name);
-  if (backend?.drained)
-    throw new Error(
-      harmless(`${name} is still drained, by drain: true in the config; remove that and reload`),
-    );
-  const state = backend ? `; it is ${backend.state}` : '';
-  process.stdout.write(`${harmless(`${name} is no longer drained${state}`)}\n`);
+  const { backend } = await sendDrain(await locateControl(options), 'undrain', name);
+  process.stdout.write(`${harmless(`${backend.name} is no longer drained; it is ${backend.state}`)}\n`);
   return 0;
 }

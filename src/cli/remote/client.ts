@@ -3,7 +3,7 @@ import { type IncomingMessage, request } from 'node:http';
 import { formatEndpoint } from '../../endpoint.ts';
 import { errorCode, errorMessage } from '../../errors.ts';
 import { harmless } from '../../log/terminal.ts';
-import type { ReloadStatus, Status } from '../../status.ts';
+import type { BackendStatus, ReloadStatus, Status } from '../../status.ts';
 import type { Door } from './locate.ts';
 
 const STATUS_MS = 5000;
@@ -76,13 +76,33 @@ export async function sendReload(socket: string): Promise<ReloadStatus> {
   return (await call(socket, 'POST', '/reload', 'changes', COMMAND_MS)) as ReloadStatus;
 }
 
-/** Gives the status just after the change. */
+/** The balancer also knows a backend by its host, and in any letter case. */
+function findBackend({ backends }: Status, name: string): BackendStatus | undefined {
+  const lower = name.toLowerCase();
+  const hostOf = (address: string): string => address.replace(/:\d+$|[[\]]/g, '');
+  return (
+    backends.find((each) => each.name === name) ??
+    backends.find((each) => each.name.toLowerCase() === lower || hostOf(each.address) === lower)
+  );
+}
+
+/** Gives the status just after the change, and the backend in it. */
 export async function sendDrain(
   socket: string,
   verb: 'drain' | 'undrain',
   name: string,
   force = false,
-): Promise<Status> {
+): Promise<{ status: Status; backend: BackendStatus }> {
   const query = new URLSearchParams({ name, force: String(force) });
-  return (await call(socket, 'POST', `/${verb}?${query.toString()}`, 'backends', COMMAND_MS)) as Status;
+  const status = (await call(
+    socket,
+    'POST',
+    `/${verb}?${query.toString()}`,
+    'backends',
+    COMMAND_MS,
+  )) as Status;
+  const backend = findBackend(status, name);
+  if (!backend)
+    throw new Error(`the balancer accepted ${harmless(name)} but no longer lists it; see apilb status`);
+  return { status, backend };
 }

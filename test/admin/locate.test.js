@@ -1,0 +1,44 @@
+import t from 'tap';
+import { locateControl, locateStatus } from '../../src/cli/remote/locate.ts';
+import { loopback } from './harness.js';
+
+const DEFAULT_SOCKET = '/run/apilb/control.sock';
+const BAD_USAGE = { code: 'APILB_CONFIG' };
+
+const folder = t.testdir({
+  'both.yaml': 'backends: [m1]\nadmin: { listen: "0.0.0.0:7000", socket: c.sock }',
+  'plain.yaml': 'backends: [m1]',
+  'off.yaml': 'backends: [m1]\nadmin: { listen: off, socket: c.sock }',
+  'mistaken.yaml': 'bakends: []\nadmin: { socket: c.sock }',
+  'bad-admin.yaml': 'backends: [m1]\nadmin: { sokcet: c.sock }',
+});
+const socket = `${folder}/c.sock`;
+const file = (name) => ({ config: `${folder}/${name}.yaml` });
+
+t.test('flags come first, then the config, then the defaults', async (t) => {
+  t.same(await locateStatus({}), [loopback(6445), DEFAULT_SOCKET]);
+  t.same(await locateStatus(file('plain')), [loopback(6445)]);
+  t.same(await locateStatus(file('both')), [loopback(7000), socket]);
+  t.same(await locateStatus(file('off')), [socket]);
+  t.same(await locateStatus({ ...file('both'), adminListen: '7001' }), [loopback(7001)]);
+  t.same(await locateStatus({ ...file('both'), controlSocket: '/s' }), ['/s']);
+  t.same(await locateStatus({ adminListen: '7001', controlSocket: '/s' }), [loopback(7001), '/s']);
+
+  t.equal(await locateControl({}), DEFAULT_SOCKET);
+  t.equal(await locateControl(file('plain')), DEFAULT_SOCKET);
+  t.equal(await locateControl(file('both')), socket);
+  t.equal(await locateControl({ ...file('both'), controlSocket: '/s' }), '/s');
+});
+
+t.test('only a mistake in the admin section stops a command', async (t) => {
+  t.equal(await locateControl(file('mistaken')), socket);
+  await t.rejects(locateControl(file('bad-admin')), { ...BAD_USAGE, message: /bad-admin.yaml:2.*socket/ });
+  await t.rejects(locateStatus(file('missing')), BAD_USAGE);
+});
+
+t.test('flags that lead nowhere are bad usage, and never fall back to a default', async (t) => {
+  await t.rejects(locateStatus({ adminListen: 'x y' }), { ...BAD_USAGE, message: /--admin-listen/ });
+  await t.rejects(locateStatus({ adminListen: 'off', controlSocket: 'off' }), BAD_USAGE);
+  await t.rejects(locateControl({ controlSocket: 'off' }), BAD_USAGE);
+  await t.rejects(locateControl({ adminListen: '7001' }), { ...BAD_USAGE, message: /read-only/ });
+});
