@@ -1,0 +1,119 @@
+import t from 'tap';
+import { sleep, until } from '../support/wait.js';
+import { startBalancer } from './lab/balancer.js';
+import { startCluster } from './lab/cluster.js';
+import { startWatch } from './lab/watch.js';
+
+// Well past the 5 s after which a master that alone had lost etcd would be evicted.
+const ETCD_STALL_MS = 12_000;
+const FORCED = 'evicted_\\w+|drained';
+const options = { timeout: 600_000 };
+t.setTimeout(4 * options.timeout);
+
+let cluster;
+let balancer;
+t.before(async () => {
+  cluster = await startCluster({ apiserverFlags: ['--shutdown-delay-duration=5s'] });
+  balancer = await startBalancer(cluster, cluster.node, 'backends: [m1, m2, m3]\n');
+});
+t.teardown(() => cluster?.close());
+t.beforeEach(() => balancer.allReady());
+
+const create = (name) => cluster.kubectl(['create', 'configmap', name]);
+const connections = async () => (await balancer.status()).backends.map((backend) => backend.connections);
+
+/** One watch on each master, in the masters' order. */
+async function watchEveryMaster(t) {
+  await until(async () => (await connections()).every((count) => count === 0), 'earlier clients to leave');
+  const watches = [];
+  await until(async () => {
+    const before = await connections();
+    const watch = await startWatch(cluster);
+    t.teardown(watch.stop);
+    watches[(await connections()).findIndex((count, i) => count > before[i])] ??= watch;
+    return cluster.masters.every((_, i) => watches[i]);
+  }, 'a watch on every master');
+  return watches;
+}
+
+async function allSee(t, watches, name) {
+  await create(name);
+  for (const watch of watches) t.ok(await watch.sees(name), `a watch sees ${name}`);
+}
+
+t.test('when etcd stalls for every master, no watch is cut', options, async (t) => {
+  const watches = await watchEveryMaster(t);
+  const forcedBefore = await balancer.closed(FORCED);
+
+  cluster.etcd.kill('SIGSTOP');
+  try {
+    await until(async () => !(await balancer.status()).ready, 'every master to be unready');
+    await sleep(ETCD_STALL_MS);
+    t.match(
+      await cluster.kubectl(['get', '--raw=/version']),
+      /gitVersion/,
+      'new clients still reach a master',
+    );
+  } finally {
+    cluster.etcd.kill('SIGCONT');
+  }
+  await balancer.allReady();
+
+  await allSee(t, watches, 'after-the-stall');
+  t.equal(await balancer.closed(FORCED), forcedBefore, 'the balancer closed nothing');
+});
+
+t.test('a frozen master loses its watch, and the others keep theirs', options, async (t) => {
+  const [frozenWatch, ...others] = await watchEveryMaster(t);
+  const [frozen] = cluster.masters;
+
+  frozen.signal('SIGSTOP');
+  t.teardown(() => frozen.signal('SIGCONT'));
+  await t.resolves(
+    Promise.all([1, 2, 3, 4, 5, 6].map((i) => create(`frozen-${i}`))),
+    'writes begun now succeed',
+  );
+  await frozenWatch.ended();
+  t.ok(await balancer.closed('evicted_silent'), "the balancer ended it, not client-go's own timeout");
+
+  const resumed = await startWatch(cluster);
+  t.teardown(resumed.stop);
+  await allSee(t, [resumed, ...others], 'while-frozen');
+});
+
+t.test('a master that alone loses etcd loses its watch, and the others keep theirs', options, async (t) => {
+  const [first, isolatedWatch, third] = await watchEveryMaster(t);
+  const isolated = cluster.masters[1];
+
+  await isolated.dropEtcd();
+  t.teardown(() => isolated.heal());
+  await isolatedWatch.ended();
+  t.ok(await balancer.closed('evicted_etcd'), 'the balancer says why');
+  await allSee(t, [first, third], 'while-isolated');
+});
+
+t.test('no write fails during a rolling restart', options, async (t) => {
+  const failures = [];
+  let written = 0;
+  let restarting = true;
+  t.teardown(() => (restarting = false));
+  const writer = (async () => {
+    while (restarting) {
+      await create(`rolling-${written++}`).catch((error) => failures.push(error.stderr));
+      await sleep(200);
+    }
+  })();
+
+  for (const master of cluster.masters) {
+    const writtenBefore = written;
+    await master.stop('SIGTERM');
+    await master.start();
+    await balancer.allReady();
+    t.ok(written > writtenBefore, `writes went on while ${master.name} restarted`);
+  }
+  restarting = false;
+  await writer;
+
+  t.strictSame(failures, [], 'none failed');
+  await allSee(t, await watchEveryMaster(t), 'after-the-restart');
+});
