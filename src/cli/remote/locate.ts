@@ -26,7 +26,7 @@ async function readAdmin({
   if (file === '') throw new ConfigError('--config: expected a file, got ""');
   const source: Source =
     file === undefined
-      ? { format: 'apilb', value: {}, notes: [], lineOf: () => undefined }
+      ? { format: 'apilb', value: {}, notes: [], locate: () => '' }
       : await (await import('../../config/source.ts')).readSource(file);
   const value = isSection(source.value)
     ? { listen: '127.0.0.1:0', backends: ['unused.invalid'], admin: source.value.admin }
