@@ -1,5 +1,5 @@
-import { stringify } from 'yaml';
 import { ConfigError } from '../config/error.ts';
+import { toYaml } from '../config/import/print.ts';
 import { configFromSource } from '../config/load.ts';
 import { readSource } from '../config/source.ts';
 
@@ -11,8 +11,6 @@ export async function importConfig(file: string): Promise<number> {
   if (source.format === 'apilb')
     throw new ConfigError(`${file}: this is already an apilb config; expected an HAProxy or nginx file`);
   for (const note of source.notes) process.stderr.write(`${note}\n`);
-  // `compat` quotes what tools that read YAML 1.1, such as Ansible, would take for another type.
-  const yaml = stringify(source.value, { compat: 'yaml-1.1', singleQuote: true, lineWidth: 0 });
-  process.stdout.write(`# Imported from ${source.format}.\n${yaml}`);
+  process.stdout.write(toYaml(source));
   return 0;
 }

@@ -64,6 +64,7 @@ export function parseHostName(text: string): string {
 
 /** An id, host, `host:port`, `[v6]:port` or URL to dial. */
 export function parseTarget(text: string): Target {
+  if (text.startsWith('-')) throw new ConfigError(`expected a space after the dash, got ${show(text)}`);
   // Never quoted, since what precedes the @ may be a password.
   if (text.includes('@')) throw new ConfigError('expected an address without a user name or password');
   const [, scheme, authority = text, rest = ''] = /^([a-z][a-z0-9+]*):\/\/([^/?#]*)(.*)$/i.exec(text) ?? [];

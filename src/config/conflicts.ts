@@ -22,7 +22,9 @@ function* bindConflicts({ listen, admin }: Partial<Settings>): Generator<Mistake
   );
   for (const [path, bind] of others) {
     if (!bind) continue;
-    const clash = taken.find(([, other]) => overlap(bind, other));
+    // One HTTP port can serve the admin routes and any number of monitors.
+    const shares = (key: KeyPath, other: Endpoint): boolean => key[0] === 'admin' && other.host === bind.host;
+    const clash = taken.find(([key, other]) => overlap(bind, other) && !shares(key, other));
     if (clash) {
       const other = `${formatPath(clash[0])} (${formatEndpoint(clash[1])})`;
       yield { path, message: `${formatEndpoint(bind)} clashes with ${other}; give it a port of its own` };
@@ -33,7 +35,7 @@ function* bindConflicts({ listen, admin }: Partial<Settings>): Generator<Mistake
 
 function* backendConflicts(settings: Partial<Settings>): Generator<Mistake> {
   const { backends: entries, domain, backendPort, listen = [], discovery } = settings;
-  if ('backends' in settings && !entries?.length && discovery && !discovery.dns) {
+  if (entries?.length === 0 && discovery && !discovery.dns) {
     yield {
       path: ['backends'],
       message: 'expected at least one master, like backends: [m1, m2, m3], unless discovery.dns is set',

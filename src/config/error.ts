@@ -16,7 +16,7 @@ const MAX_QUOTED_CHARS = 80;
 
 /** One error that lists several problems, a line each. */
 export function combinedError(lines: readonly string[]): ConfigError {
-  const rest = lines.length > MAX_LISTED ? [`and ${lines.length - MAX_LISTED} more`] : [];
+  const rest = lines.length > MAX_LISTED ? ['and more, once these are mended'] : [];
   return new ConfigError([...lines.slice(0, MAX_LISTED), ...rest].join('\n'));
 }
 

@@ -15,13 +15,13 @@ export interface Origin {
   locate(path: KeyPath): string | undefined;
 }
 
-const MAX_UNKNOWN_KEYS = 100;
+const MAX_MISTAKES = 100;
 
 function toMistakes(issue: core.$ZodIssue): Mistake[] {
   const path = issue.path as KeyPath;
   if (issue.code !== 'unrecognized_keys') return [{ path, message: issue.message }];
   return issue.keys
-    .slice(0, MAX_UNKNOWN_KEYS)
+    .slice(0, MAX_MISTAKES)
     .map((key) => ({ path: [...path, key], message: explainUnknownKey(path, key) }));
 }
 
@@ -31,7 +31,7 @@ function soundSettings(input: unknown): Partial<Settings> {
   const sound: Record<string, unknown> = {};
   for (const [key, node] of Object.entries<ZodMiniType>(settings)) {
     const result = safeParse(node, input[key]);
-    if (result.success) sound[key] = result.data;
+    if (result.success) sound[key] = key === 'backends' ? (result.data ?? []) : result.data;
   }
   return sound;
 }
@@ -41,11 +41,13 @@ export function parseConfig(input: unknown, origin?: Origin): Config {
   // One parse doesn't repay compiling a parser.
   const result = safeParse(schema, input, { jitless: true });
   const mistakes = result.success
-    ? findConflicts(result.data)
+    ? findConflicts({ ...result.data, backends: result.data.backends ?? [] })
     : [...result.error.issues.flatMap(toMistakes), ...findConflicts(soundSettings(input))];
   if (result.success && mistakes.length === 0) return complete(result.data, origin?.folder ?? '.');
 
-  const located = mistakes.map((mistake) => ({ ...mistake, place: origin?.locate(mistake.path) ?? '' }));
+  const located = mistakes
+    .slice(0, MAX_MISTAKES)
+    .map((mistake) => ({ ...mistake, place: origin?.locate(mistake.path) ?? '' }));
   const lineOf = (place: string): number => Number(/:(\d+)$/.exec(place)?.[1] ?? Number.MAX_SAFE_INTEGER);
   located.sort((a, b) => lineOf(a.place) - lineOf(b.place));
   throw combinedError(

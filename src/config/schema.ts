@@ -110,7 +110,10 @@ const discovery = section('Finds masters beyond those in `backends`.', {
 });
 
 const monitor = section('One monitor.', {
-  listen: required(is.bind(DEFAULT_ADMIN_PORT), 'Its address, in any form that `listen` takes.'),
+  listen: required(
+    is.bind(DEFAULT_ADMIN_PORT),
+    'Its address. Monitors can share one, with each other or with `admin.listen`.',
+  ),
   path: setting(is.urlPath, '/healthz', 'The path that answers 200.'),
 });
 
@@ -127,7 +130,7 @@ const admin = section('Status, metrics and control.', {
   monitors: list(monitor, {
     about:
       "Extra HTTP ports that answer 200 on one path while the balancer runs, like HAProxy's `monitor-uri`.",
-    maxItems: 16,
+    maxItems: MAX_BINDS,
   }),
 });
 

@@ -16,7 +16,12 @@ export interface Kind<T> {
 
 const MAX_TEXT_CHARS = 4096;
 const STRING = { type: 'string' };
-const OFF = { enum: ['off', false] };
+
+/** The words themselves, which editors offer, and the same in any letter case. */
+function wordForms(words: readonly string[]): object[] {
+  const anyCase = words.join('|').replace(/[a-z]/g, (letter) => `[${letter}${letter.toUpperCase()}]`);
+  return [{ enum: words }, { type: 'string', pattern: `^(${anyCase})$` }];
+}
 
 export function refuse(expected: string, value: unknown, advice?: string): never {
   throw new ConfigError(
@@ -40,6 +45,7 @@ function textual<T>(
     read(value) {
       const text = typeof value === 'number' ? String(value) : value;
       if (typeof text !== 'string' || text.length > MAX_TEXT_CHARS) return refuse(expected, value);
+      if (/\{\{|\$\{/.test(text)) refuse(expected, value, 'this is a template that has not been rendered');
       return parse(text.trim()) ?? refuse(expected, value);
     },
   };
@@ -49,8 +55,20 @@ function textual<T>(
 export function orOff<T, Off>(kind: Kind<T>, off: Off): Kind<T | Off> {
   return {
     expected: `${kind.expected}, or off`,
-    forms: [...kind.forms, OFF],
-    read: (value) => (isOff(value) ? off : kind.read(value)),
+    forms: [...kind.forms, ...wordForms(['off']), { const: false }],
+    read(value) {
+      if (isOff(value)) return off;
+      try {
+        return kind.read(value);
+      } catch (error) {
+        // Other programs take these for "no limit".
+        const meansOff = /^(0+(m?s)?|-1|none|never|no|disabled?|infinite)$/i.test(
+          show(value).replaceAll('"', ''),
+        );
+        if (meansOff) refuse(`${kind.expected}, or off`, value, 'did you mean "off"?');
+        throw error;
+      }
+    },
   };
 }
 
@@ -74,7 +92,7 @@ export function oneOf<const Word extends string>(...words: Word[]): Kind<Word> {
     const near = closest(text, words);
     return refuse(expected, text, near && `did you mean "${near}"?`);
   };
-  return textual(expected, parse, [{ enum: words }]);
+  return textual(expected, parse, wordForms(words));
 }
 
 export function duration({ zero = false } = {}): Kind<number> {
@@ -95,7 +113,7 @@ export function duration({ zero = false } = {}): Kind<number> {
 
 export const boolean: Kind<boolean> = {
   expected: 'true or false',
-  forms: [{ type: 'boolean' }, { enum: ['true', 'false', 'yes', 'no', 'on', 'off'] }],
+  forms: [{ type: 'boolean' }, ...wordForms(['true', 'false', 'yes', 'no', 'on', 'off'])],
   read(value) {
     if (typeof value === 'boolean') return value;
     if (typeof value === 'string' && /^(true|yes|on)$/i.test(value)) return true;

@@ -1,9 +1,21 @@
-import { Composer, isAlias, isMap, isNode, isScalar, isSeq, Lexer, LineCounter, Parser, visit } from 'yaml';
-import type { CST, Document, Scalar } from 'yaml';
+import {
+  Composer,
+  isAlias,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  Lexer,
+  LineCounter,
+  Parser,
+  Scalar,
+  visit,
+} from 'yaml';
+import type { CST, Document, YAMLSeq } from 'yaml';
 import { ConfigError, type KeyPath } from './error.ts';
 import { explainSyntax } from './yaml-syntax.ts';
 
-export const YAML_LIMITS = { depth: 32, aliases: 100, tokens: 50_000 } as const;
+export const YAML_LIMITS = { depth: 32, aliases: 100, tokens: 100_000 } as const;
 
 export interface YamlFile {
   readonly value: unknown;
@@ -24,7 +36,7 @@ function* boundedTokens(text: string, lines: LineCounter, fail: Fail): Generator
     if (parser.stack.length > YAML_LIMITS.depth + 2) {
       fail(parser.offset, `nested deeper than the limit of ${YAML_LIMITS.depth} levels`);
     }
-    if (!/^\s*(#|$)/.test(lexeme) && ++count > YAML_LIMITS.tokens) {
+    if (++count > YAML_LIMITS.tokens) {
       fail(parser.offset, `more than the limit of ${YAML_LIMITS.tokens} YAML tokens`);
     }
   }
@@ -35,6 +47,14 @@ function* boundedTokens(text: string, lines: LineCounter, fail: Fail): Generator
 function keepSpelling(scalar: Scalar): void {
   if (typeof scalar.value === 'number' && scalar.source !== String(scalar.value))
     scalar.value = scalar.source;
+}
+
+/** To YAML, `[::]` is a list with an odd key in it. Nobody means that. */
+function unquotedIpv6({ range }: YAMLSeq, text: string): Scalar | undefined {
+  const source = range ? text.slice(range[0], range[1]) : '';
+  return /^\[[\da-f:]{0,37}::[\da-f:]{0,37}\]$/i.test(source)
+    ? Object.assign(new Scalar(source), { range })
+    : undefined;
 }
 
 function checkNodes(document: Document.Parsed, text: string, fail: Fail): void {
@@ -52,6 +72,7 @@ function checkNodes(document: Document.Parsed, text: string, fail: Fail): void {
         }
       } else if (node.anchor !== undefined) anchors.add(node.anchor);
       if (isScalar(node)) keepSpelling(node);
+      if (isSeq(node) && node.flow) return unquotedIpv6(node, text);
       if (!isMap(node)) return;
       // The library's own test for this takes quadratic time.
       const seen = new Set<unknown>();

@@ -118,7 +118,7 @@ export function readCheckRules(out: Translation, backend: Section): CheckRules {
   // A section's own rules replace the inherited ones, rather than adding to them.
   const hasOwn = backend.own.some(({ name }) => name === family);
   const take = (verb: string): Directive[] =>
-    backend.take(family, verb).filter((rule) => !hasOwn || backend.own.includes(rule));
+    backend.take(family, verb).filter((rule) => !hasOwn || rule.line > backend.header.line);
   const single = (verb: string): Directive[] => {
     const [first, second] = take(verb);
     if (second) out.refuse(second, subjectOf(second), ONE_STEP);

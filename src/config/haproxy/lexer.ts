@@ -1,12 +1,16 @@
-import { fail, MAX_DIRECTIVES, MAX_WORDS, type Directive, type Place } from '../import/directive.ts';
 import { printable } from '../error.ts';
+import { MAX_CONFIG_BYTES } from '../file.ts';
+import { fail, MAX_DIRECTIVES, MAX_WORDS, type Directive, type Place } from '../import/directive.ts';
 
 const MAX_LINE_CHARS = 16_384;
 const PIECE = /(\s+)|(#.*)|'([^']*)'|"((?:[^"\\]|\\.)*)"|(\\x[\da-fA-F]{2}|\\.?)|([^\s#'"\\]+)|(.)/gs;
-const IN_DOUBLE_QUOTES = /\\x[\da-fA-F]{2}|\\.|\$([a-zA-Z_]\w*)|\$\{([a-zA-Z_]\w*)(?:-([^}]*))?\}/gs;
+const IN_DOUBLE_QUOTES = /\\x[\da-fA-F]{2}|\\.|\$([a-zA-Z_]\w*)|\$\{([a-zA-Z_]\w*)(?:-([^}]{0,255}))?\}/gs;
 const CONTROLS: Record<string, string> = { n: '\n', r: '\r', t: '\t' };
 
-type Environment = Map<string, string | undefined>;
+interface Environment {
+  readonly variables: Map<string, string | undefined>;
+  expandedChars: number;
+}
 
 function unescape(escape: string): string {
   const rest = escape.slice(1);
@@ -14,12 +18,16 @@ function unescape(escape: string): string {
   return CONTROLS[rest] ?? (/^[ #\\'"$]$/.test(rest) ? rest : escape);
 }
 
-function expand(text: string, environment: Environment): string {
+function expand(text: string, at: Place, environment: Environment): string {
   return text.replace(IN_DOUBLE_QUOTES, (match, bare?: string, braced?: string, fallback?: string) => {
     const name = bare ?? braced;
     if (name === undefined) return unescape(match);
-    // Left in place, so that it is refused where it matters and harmless in a line that is ignored.
-    return environment.get(name) ?? fallback ?? `\${${name}}`;
+    // An unset one stays, so that it is refused where it matters and harmless in a line that is ignored.
+    const value = environment.variables.get(name) ?? fallback ?? `\${${name}}`;
+    environment.expandedChars += value.length;
+    if (environment.expandedChars > MAX_CONFIG_BYTES)
+      fail(at, 'variables expand past the limit on the size of a file');
+    return value;
   });
 }
 
@@ -31,9 +39,7 @@ function splitWords(line: string, at: Place, environment: Environment): string[]
     if (space === undefined && comment === undefined) {
       word =
         (word ?? '') +
-        (strong ?? plain ?? (weak === undefined ? unescape(escape ?? '') : expand(weak, environment)));
-      if (word.length > MAX_LINE_CHARS)
-        fail(at, `a word expands past the limit of ${MAX_LINE_CHARS} characters`);
+        (strong ?? plain ?? (weak === undefined ? unescape(escape ?? '') : expand(weak, at, environment)));
     } else if (word !== undefined) {
       words.push(word);
       word = undefined;
@@ -44,7 +50,8 @@ function splitWords(line: string, at: Place, environment: Environment): string[]
 
 /** One directive a line, with quotes, escapes and environment variables resolved as HAProxy does. */
 export function readDirectives(text: string, file: string): Directive[] {
-  const environment: Environment = new Map(Object.entries(process.env));
+  const variables = new Map(Object.entries(process.env));
+  const environment = { variables, expandedChars: 0 };
   const directives: Directive[] = [];
   for (const [index, line] of text.split('\n').entries()) {
     if (/^\s*(#|$)/.test(line)) continue;
@@ -57,8 +64,8 @@ export function readDirectives(text: string, file: string): Directive[] {
       fail(at, `${printable(name)}: conditional blocks are not supported; keep only the branch that applies`);
     }
     const [variable = '', value] = args;
-    if (name === 'setenv' || (name === 'presetenv' && !environment.has(variable)))
-      environment.set(variable, value);
+    if (name === 'setenv' || (name === 'presetenv' && !variables.has(variable)))
+      variables.set(variable, value);
     else if (directives.push({ ...at, name, args }) > MAX_DIRECTIVES) {
       fail(at, `more than the limit of ${MAX_DIRECTIVES} directives`);
     }

@@ -14,6 +14,7 @@ export class Section {
   readonly own: Directive[] = [];
   readonly #defaults: Section | undefined;
   readonly #taken: Set<Directive>;
+  #directives: Directive[] | undefined;
 
   constructor(header: Directive, defaults: Section | undefined, taken: Set<Directive>) {
     this.header = header;
@@ -35,7 +36,7 @@ export class Section {
 
   /** What it inherits, then its own. */
   get directives(): Directive[] {
-    return [...(this.#defaults?.directives ?? []), ...this.own];
+    return (this.#directives ??= [...(this.#defaults?.directives ?? []), ...this.own]);
   }
 
   /** The directives that start with these words. */

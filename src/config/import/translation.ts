@@ -9,6 +9,8 @@ import { closest } from '../suggest.ts';
 import { fail, formatPlace, type Place } from './directive.ts';
 import { weakness } from './weakness.ts';
 
+const MAX_REFUSALS = 200;
+
 export interface Bind extends Endpoint {
   readonly at: Place;
   readonly v6only: boolean;
@@ -44,7 +46,8 @@ export class Translation {
   }
 
   refuse(at: Place, subject: string, why: string): void {
-    this.#refusals.push({ at, text: `${printable(subject)}: ${why}` });
+    const count = this.#refusals.push({ at, text: `${printable(subject)}: ${why}` });
+    if (count === MAX_REFUSALS) throw combinedError(inOrder(this.#refusals));
   }
 
   refuseUnknown(at: Place, word: string, known: readonly string[]): void {
@@ -163,9 +166,9 @@ export class Translation {
     const listen = this.#distinct(this.#binds, 'listen');
     const monitors = this.#distinct(this.#monitors, 'admin.monitors');
     this.#input.listen = listen.map(formatEndpoint);
-    const inTheWay = [...listen, ...monitors].find((bind) =>
-      overlap(bind, { host: '127.0.0.1', port: DEFAULT_ADMIN_PORT }),
-    );
+    const admin = { host: '127.0.0.1', port: DEFAULT_ADMIN_PORT };
+    const unshared = monitors.filter(({ host }) => host !== admin.host);
+    const inTheWay = [...listen, ...unshared].find((bind) => overlap(bind, admin));
     if (inTheWay) {
       this.set(inTheWay.at, 'admin.listen', 'off');
       this.note(

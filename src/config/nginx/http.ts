@@ -38,23 +38,26 @@ function refuseAccessRules(out: Translation, lines: readonly Block[]): void {
 
 function readHttpServer(out: Translation, server: Block, http: readonly Block[]): void {
   const lines = server.children ?? [];
-  const candidates = [server, ...named(lines, 'location')].filter(
+  const answering = [server, ...named(lines, 'location')].filter(
     (block) => monitoredPath(block) !== undefined,
   );
-  const answering = candidates.find((block) => monitoredPath(block) === '/healthz') ?? candidates[0];
-  if (!answering) {
+  if (answering.length === 0) {
     out.ignore(server, 'server', 'it answers no health check, so its port is not opened');
     return;
   }
   const listens = named(lines, 'listen');
   for (const listen of listens.length > 0 ? listens : [{ ...server, args: ['*'] }]) {
-    for (const bind of readListen(out, listen, HTTP_PORT)) out.monitor(bind, monitoredPath(answering) ?? '');
+    for (const bind of readListen(out, listen, HTTP_PORT)) {
+      for (const block of answering) out.monitor(bind, monitoredPath(block) ?? '');
+    }
   }
-  const inside = answering === server ? [] : (answering.children ?? []);
+  const inside = answering.flatMap((block) => (block === server ? [] : (block.children ?? [])));
   refuseAccessRules(out, [...http, ...lines, ...inside]);
   ignoreAll(
     out,
-    [...lines, ...inside].filter((line) => line !== answering && !['listen', 'return'].includes(line.name)),
+    [...lines, ...inside].filter(
+      (line) => !answering.includes(line) && !['listen', 'return'].includes(line.name),
+    ),
   );
 }
 

@@ -1,0 +1,254 @@
+import { join } from 'node:path';
+import t from 'tap';
+import { formatEndpoint } from '../../src/endpoint.ts';
+import { configOf, fixtures, folder, load, refusal } from './files.js';
+
+const SERVER = 'server a 203.0.113.1:6443';
+
+/** A service whose `lines` start on line 3. */
+const service = (lines, server = SERVER) => `listen api\nbind 127.0.0.1:7443\n${lines}\n${server}\n`;
+
+t.test("kubeadm's layout keeps its values", async (t) => {
+  const config = await configOf(fixtures['kubeadm.haproxy.cfg']);
+  t.strictSame(config.listen, [{ host: '0.0.0.0', port: 8443 }]);
+  t.match(config, {
+    balance: 'round-robin',
+    healthCheck: { type: /^https$/, path: '/healthz', timeout: 10_000 },
+    timeouts: { connect: 5000, idle: 35_000 },
+  });
+});
+
+t.test('a per-node layout comes to the same config as its YAML', async (t) => {
+  const yaml = `
+    listen: [127.0.0.1:6443, '[::1]:6443']
+    domain: ''
+    backends:
+      - { name: 01, address: 203.0.113.1, weight: 5 }
+      - { name: 02, address: '2001:db8::2' }
+      - { name: 03, address: 203.0.113.3, backup: true }
+      - { name: 04, address: plane4, drain: true }
+    slowStart: 30s
+    maxConnections: 3000
+    resolver: { nameservers: 127.0.0.53:5300, refresh: 15s }
+    healthCheck: { interval: 500ms, rise: 4 }
+    timeouts: { connect: 800ms, idle: 2h, shutdown: 20s }
+    admin: { monitors: { listen: '[::]:8081' } }`;
+  const { config, notes } = await load(fixtures['node.haproxy.cfg']);
+  t.strictSame(config, await configOf(yaml));
+  t.match(notes.join('\n'), 'file:21: listen page: ignored; it proxies nothing');
+  t.notMatch(notes.join('\n'), 'not-for-notes', 'no password is quoted');
+});
+
+t.test('each ignored directive and each weak value gets a note with its line', async (t) => {
+  const { notes } = await load(fixtures['kubeadm.haproxy.cfg']);
+  t.strictSame(
+    notes.map((note) => /^file:(\d+: .*?: (ignored|kept))/.exec(note)[1]),
+    [
+      '3: log: ignored',
+      '4: daemon: ignored',
+      '8: log: ignored',
+      '9: option httplog: ignored',
+      '10: option forwardfor: ignored',
+      '11: retries: ignored',
+      '12: timeout http-request: ignored',
+      '13: timeout connect: kept',
+      '14: timeout client: kept',
+      '15: timeout server: ignored',
+      '16: timeout check: kept',
+      '21: option tcplog: ignored',
+      '27: check path: kept',
+    ],
+  );
+  t.match((await load(fixtures['k3s.haproxy.cfg'])).notes, [
+    /^file:9: inter: kept as healthCheck.interval: 10s, .*use 1s instead$/,
+    /^file:9: downinter: ignored/,
+    /^file:10: check: kept as healthCheck.type: tcp, .*httpchk GET \/readyz/,
+  ]);
+});
+
+t.test('bind takes the forms of the manual', async (t) => {
+  for (const [bind, expected] of [
+    [':7', '0.0.0.0:7'],
+    [':::7 v4v6', '[::]:7'],
+    ['::1:7', '[::1]:7'],
+    ['ipv6@:7', '[::]:7'],
+    ['ipv4@127.0.0.1:7-8,localhost:9', '127.0.0.1:7 127.0.0.1:8 localhost:9'],
+    ['*:7\nbind :::7 v6only\nbind *:7', '[::]:7'],
+  ]) {
+    t.equal(
+      (await configOf(`listen api\nbind ${bind}\n${SERVER}`)).listen.map(formatEndpoint).join(' '),
+      expected,
+      bind,
+    );
+  }
+});
+
+t.test('checks become the probe that asks the same', async (t) => {
+  for (const [lines, options, expected] of [
+    ['', '', { type: 'https', path: '/readyz' }],
+    ['', 'check', { type: 'tcp' }],
+    ['option ssl-hello-chk', 'check', { type: 'https', path: '/readyz' }],
+    ['option httpchk GET /x\noption ssl-hello-chk', 'check', { type: 'https', path: '/readyz' }],
+    ['option tcp-check\ntcp-check connect port 9', 'check', { type: 'tcp', port: 9 }],
+    ['option httpchk', 'check port 6443', { type: 'http', path: '/', port: undefined }],
+    [
+      'option httpchk /status\nhttp-check expect string cluster',
+      'check port 12346',
+      { type: 'http', path: '/status', port: 12346, expectBody: 'cluster' },
+    ],
+    [
+      'option tcp-check\ntcp-check send GET\\ /s\\ HTTP/1.0\\r\\n\\r\\n\ntcp-check expect string "a b"',
+      'check',
+      { type: 'http', path: '/s', expectBody: 'a b' },
+    ],
+    [
+      'option httpchk GET /x HTTP/1.1\\r\\nHost:\\ a',
+      'check check-ssl verify none ca-file ca.pem',
+      { type: 'https', path: '/x', caFile: undefined },
+    ],
+    [
+      '',
+      'check check-ssl ca-file ca.pem crt /c.pem verifyhost Api',
+      { caFile: join(folder, 'ca.pem'), certFile: '/c.pem', serverName: 'api' },
+    ],
+    [
+      'default-server check-ssl',
+      'check no-check-ssl inter 1500us fall 9',
+      { type: 'tcp', interval: 2, fall: 9 },
+    ],
+  ]) {
+    const { healthCheck } = await configOf(service(lines, `${SERVER} ${options}`));
+    t.strictSame(
+      Object.fromEntries(Object.keys(expected).map((key) => [key, healthCheck[key]])),
+      expected,
+      `${lines} ${options}`,
+    );
+  }
+});
+
+t.test('defaults apply as they do in HAProxy', async (t) => {
+  const connect = async (text) => (await configOf(text)).timeouts.connect;
+  t.equal(
+    await connect(`defaults\ntimeout connect 2s\ndefaults\n${service('')}`),
+    1000,
+    'a new section resets them',
+  );
+  t.equal(
+    await connect(`${service('')}defaults\nmode http\ntimeout connect 2s`),
+    1000,
+    'a later one has no effect',
+  );
+  const named = `defaults a\ntimeout connect 2s\ndefaults b from a\ndefaults c\nmode http\n`;
+  t.equal(await connect(named + service('').replace('api', 'api from b')), 2000, 'from picks one by name');
+  const { backends } = await configOf(
+    service(`${SERVER}\ndefault-server weight 7 backup`, 'server b b:1 no-backup'),
+  );
+  t.match(
+    backends,
+    [
+      { weight: 1, backup: false },
+      { weight: 7, backup: false },
+    ],
+    'default-server applies below it',
+  );
+});
+
+t.test('timeouts and limits keep their meaning', async (t) => {
+  for (const [lines, expected] of [
+    ['timeout client 1m\ntimeout server 1m\ntimeout tunnel 3h', { timeouts: { idle: 10_800_000 } }],
+    ['timeout client 0\ntimeout server 0', { timeouts: { idle: Infinity } }],
+    ['timeout client-fin 5s\ntimeout server-fin 4s', { timeouts: { halfClose: 4000 } }],
+    ['timeout connect 30s', { timeouts: { connect: 30_000, handshake: 39_000 } }],
+    ['maxconn 70', { maxConnections: 70 }],
+    ['balance source\nstick-table type ip size 1k\nstick on src', { balance: 'round-robin' }],
+    [
+      'server-template m 3 masters.test:6443 check',
+      { discovery: { dns: { host: 'masters.test', port: 6443 } } },
+    ],
+    ['server z Z weight 0', { backends: [{ host: /^z$/, port: 7443, drain: true }] }],
+    ['server z z:-1000', { backends: [{ port: 6443 }] }],
+    [
+      'tcp-request inspect-delay 5s\ntcp-request content accept if { req.ssl_hello_type 1 }',
+      { backends: [{ name: 'a' }] },
+    ],
+  ]) {
+    t.match(await configOf(service(lines)), expected, lines);
+  }
+});
+
+t.test('variables are expanded in double quotes', async (t) => {
+  process.env.APILB_TEST_HOST = 'from-env';
+  const text = `global\nsetenv P 7\n${service('', 'server a "$APILB_TEST_HOST:${P}" weight "${APILB_TEST_UNSET-3}"')}`;
+  t.match((await configOf(text)).backends, [{ host: 'from-env', port: 7, weight: 3 }]);
+});
+
+t.test('frontends that share a backend are one service, and a disabled one is none', async (t) => {
+  const text = `frontend a\nbind :1\ndefault_backend x\nfrontend b\nbind :2\nuse_backend x\nbackend x\n${SERVER}\n${service('disabled')}`;
+  t.strictSame(
+    (await configOf(text)).listen.map(({ port }) => port),
+    [1, 2],
+  );
+});
+
+t.test('a health frontend keeps its port, however it is written', async (t) => {
+  const withFrontend = (lines) => load(`${service('')}frontend up\nmode http\n${lines}`);
+  for (const [line, path] of [
+    ['monitor-uri /up', '/up'],
+    ['http-request return status 200 if { path /ok }', '/ok'],
+    ['stats uri /healthz', '/healthz'],
+  ]) {
+    const { config } = await withFrontend(`bind :81\n${line}`);
+    t.strictSame(config.admin.monitors, [{ listen: { host: '0.0.0.0', port: 81 }, path }], line);
+  }
+  const { config, notes } = await withFrontend('bind :6445\nmonitor-uri /up');
+  t.equal(config.admin.listen, undefined, "it wins the admin port's default");
+  t.match(notes.join(), '--admin-listen');
+});
+
+t.test('what would change the meaning is refused by name, with its line', async (t) => {
+  for (const [lines, message] of [
+    ['bind :8 ssl crt a.pem', '3: bind ssl: TLS termination'],
+    ['server b b:1 ssl verify none', '3: server ssl: TLS to the backend'],
+    ['mode http', '3: mode http: HTTP routing'],
+    ['http-request set-header a b', '3: http-request set-header: HTTP routing'],
+    ['use_backend b if { req.ssl_sni a }', '3: use_backend: routing rules'],
+    ['use-server a if TRUE', '3: use-server: routing rules'],
+    [
+      'tcp-request connection reject if { src 203.0.113.0/24 }',
+      '3: tcp-request connection reject: access rules',
+    ],
+    ['bind :8 accept-proxy', '3: bind accept-proxy: the PROXY protocol'],
+    ['default-server send-proxy-v2', '3: default-server send-proxy-v2: the PROXY protocol'],
+    ['bind :8 interface lo', '3: bind interface: choosing'],
+    ['source 203.0.113.9', '3: source: choosing'],
+    ['bind unix@/run/a', '3: bind unix@/run/a: only TCP'],
+    ['server b b:9345\nlisten api2\nbind :9', '1: listen api: a second proxied service'],
+    ['server b {{ ip }}:6443', '3: {{: this is a template'],
+    ['{% for host in hosts %}', '3: {%: this is a template'],
+    ['server b ${APILB_TEST_UNSET}:1', '3: server: "${APILB_TEST_UNSET}" is a template'],
+    ['.if defined(A)', '3: .if: conditional blocks'],
+    ['balanse first', '3: balanse: unknown keyword; did you mean "balance"?'],
+    ['server b b:1 bakup', '3: bakup: unknown keyword; did you mean "backup"?'],
+    ['timeout connect 1.5s', '3: timeout connect: expected a time'],
+    ['default_backend nowhere', '3: default_backend: no backend is named "nowhere"'],
+    ['description "open', '3: a " quote is not closed'],
+    [
+      'option httpchk\nhttp-check expect ! string no\ndefault-server check',
+      '4: http-check expect !: only status 200',
+    ],
+    ['default-server check\nserver b b:1 port 9', '5: port: servers differ'],
+    ['server b 127.0.0.1:7443', "3: backends[0]: 127.0.0.1:7443 is this balancer's own address"],
+    [
+      `${SERVER}\nfrontend up\nmode http\nbind :9\nmonitor-uri /up\nmonitor fail if TRUE\nbackend b`,
+      '8: monitor fail:',
+    ],
+  ]) {
+    t.match(await refusal(service(lines)), `file:${message}`, lines);
+  }
+  t.match(await refusal('global\ndaemon\n'), 'file:1: nothing is proxied');
+  t.match(
+    await refusal(`defaults\nmode http\n${service('')}`),
+    'file:2: mode http',
+    'also when it is inherited',
+  );
+});

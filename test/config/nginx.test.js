@@ -1,0 +1,138 @@
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import t from 'tap';
+import { formatEndpoint } from '../../src/endpoint.ts';
+import { configOf, fixtures, folder, load, refusal, save } from './files.js';
+
+/** A service with `upstream` on line 2, `server` on line 3 and `rest` on line 5. */
+const service = ({ upstream = '', server = '', rest = '' }) =>
+  `stream {\nupstream api { server a:6443; ${upstream} }\nserver { listen 7443; proxy_pass api; ${server} }\n}\n${rest}`;
+
+t.test('a per-node layout comes to the same config as its YAML', async (t) => {
+  const yaml = `
+    listen: [127.0.0.1:6443, '[::1]:6443']
+    domain: ''
+    backends:
+      - { address: 203.0.113.1:6443, weight: 4 }
+      - '[2001:db8::2]:6443'
+      - { address: 203.0.113.3:6443, backup: true }
+      - { address: 203.0.113.4:6443, drain: true }
+    timeouts: { connect: 750ms, idle: 90m, shutdown: 15s }
+    admin: { monitors: { listen: '[::]:8081' } }`;
+  const { config, notes } = await load(fixtures['node.nginx.conf']);
+  t.strictSame(config, await configOf(yaml));
+  t.strictSame(
+    notes.map((note) => /^file:(\d+: [^:]*)/.exec(note)[1]),
+    [
+      '2: worker_processes',
+      '5: worker_connections',
+      '11: max_fails',
+      '14: server',
+      '19: proxy_pass',
+      '21: proxy_timeout',
+      '26: server_tokens',
+      '31: access_log',
+      '34: location /counters',
+    ],
+  );
+});
+
+t.test('a bare port is a wildcard, a bare time is seconds, and the balance is round robin', async (t) => {
+  t.match(await configOf(fixtures['rke.nginx.conf']), {
+    listen: [{ host: '0.0.0.0', port: 6443 }],
+    balance: 'round-robin',
+    timeouts: { connect: 2000, idle: 30_000 },
+  });
+});
+
+t.test('the inside of a stream block is enough, and proxy_pass can name an address', async (t) => {
+  const config = await configOf(
+    'proxy_timeout 1m;\nresolver 127.0.0.1:5353 valid=7s;\nserver { listen "7"; proxy_pass M1:6443; proxy_timeout 2m; }',
+  );
+  t.match(config, {
+    backends: [{ host: /^m1$/, port: 6443 }],
+    timeouts: { idle: 120_000 },
+    resolver: { nameservers: ['127.0.0.1:5353'], refresh: 7000 },
+  });
+});
+
+t.test('an IPv6 wildcard gets a note unless IPv4 was open too', async (t) => {
+  const notes = async (server) => (await load(service({ server }))).notes.join();
+  t.match(await notes('listen [::]:8;'), 'file:3: [::]:8: apilb accepts IPv4 clients here too');
+  t.notMatch(await notes('listen [::]:7443; listen [::]:8 ipv6only=off;'), 'IPv4');
+});
+
+t.test('each location that answers 200 keeps answering on its port', async (t) => {
+  for (const [server, expected] of [
+    [
+      'listen 81; location = /healthz { return 200 "ok\\n"; } location /livez { return 204; }',
+      '0.0.0.0:81/healthz 0.0.0.0:81/livez',
+    ],
+    ['listen 127.0.0.1; location / { return 200; }', '127.0.0.1:80/healthz'],
+    ['return 200;', '0.0.0.0:80/healthz'],
+    ['listen 81; location /healthz { return 503; }', ''],
+    ['listen 81; root /srv;', ''],
+  ]) {
+    const { monitors } = (await configOf(service({ rest: `http { server { ${server} } }` }))).admin;
+    t.equal(monitors.map(({ listen, path }) => formatEndpoint(listen) + path).join(' '), expected, server);
+  }
+});
+
+t.test('includes are followed, and a remark names the file that it is about', async (t) => {
+  mkdirSync(join(folder, 'masters'));
+  save('server b:6443;', 'masters/b.conf');
+  save('\nserver c:6443 max_conns=1;', 'masters/c.conf');
+  save('server d:6443;', 'masters/d.conf.bak');
+  const { config, notes } = await load(
+    service({ upstream: 'include masters/*.conf;', rest: 'http { include mime.types; include none/*; }' }),
+  );
+  t.strictSame(
+    config.backends.map(({ host }) => host),
+    ['a', 'b', 'c'],
+  );
+  t.match(notes.join('\n'), 'masters/c.conf:2: max_conns: ignored');
+  t.match(notes.join('\n'), 'file:5: include none/*: ignored; it matches no file');
+  t.match(await refusal(service({ rest: 'include gone.conf;' })), 'file:5: include: gone.conf: no such file');
+  t.match(await refusal(service({ rest: 'include file;' })), 'does one include itself?');
+});
+
+t.test('what would change the meaning is refused by name, with its line', async (t) => {
+  for (const [parts, message] of [
+    [{ server: 'listen 8 ssl;' }, '3: listen ssl: TLS termination'],
+    [{ server: 'proxy_ssl on;' }, '3: proxy_ssl: TLS to the backend'],
+    [{ server: 'listen 8 udp;' }, '3: listen udp: only TCP'],
+    [{ server: 'allow 203.0.113.0/24; deny all;' }, '3: deny: access rules'],
+    [{ server: 'proxy_protocol on;' }, '3: proxy_protocol: the PROXY protocol'],
+    [{ server: 'listen 8 proxy_protocol;' }, '3: listen proxy_protocol: the PROXY protocol'],
+    [{ server: 'proxy_bind 203.0.113.9;' }, '3: proxy_bind: choosing'],
+    [
+      { server: '} server { listen 9345; proxy_pass b:9345;' },
+      '3: server with proxy_pass b:9345: a second proxied service',
+    ],
+    [{ server: 'proxy_timout 1s;' }, '3: proxy_timout: unknown keyword; did you mean "proxy_timeout"?'],
+    [
+      { server: 'proxy_timeout 1m proxy_connect_timeout 1s;' },
+      '3: proxy_timeout: expected one value and then a ;',
+    ],
+    [{ server: 'proxy_timeout 1m' }, '3: proxy_timeout: expected a ; at its end'],
+    [{ upstream: 'server b:1 server c:1;' }, '2: server: expected a ; at its end'],
+    [{ upstream: 'server b;' }, '2: server: expected host:port'],
+    [{ upstream: 'server unix:/run/a;' }, '2: server unix:/run/a: only TCP'],
+    [{ upstream: 'server {{ ip }}:6443;' }, '2: {{: this is a template'],
+    [{ upstream: 'server ${IP}:6443;' }, '2: server ${IP}:6443: this is a template'],
+    [
+      { rest: 'http { server { location / { proxy_pass https://api; } } }' },
+      '5: proxy_pass in an http server: HTTP routing',
+    ],
+    [{ rest: 'http { server { location /healthz { deny all; return 200; } } }' }, '5: deny: access rules'],
+    [{ rest: 'http {' }, '5: http: its { is not closed'],
+    [{ rest: '}' }, '5: this } closes nothing'],
+  ]) {
+    t.match(await refusal(service(parts)), `file:${message}`, JSON.stringify(parts));
+  }
+  t.match(
+    await refusal('stream { server { listen 7; ssl_preread on; proxy_pass $name; } }'),
+    'proxy_pass $name: routing rules',
+  );
+  t.match(await refusal('events {}'), 'file:1: nothing is proxied');
+});
