@@ -7,8 +7,8 @@ import { RECEIVED, SENT, SPLICED, createMeter, type Meter } from '../transport/t
 
 /** A client's connection, as the pool sees it. */
 export interface Connection {
-  /** Ends it, which also takes it off its backend. */
-  close(reason: CloseReason): void;
+  /** Takes it off its backend: to another if its client need never know, or else by closing it. */
+  cut(reason: CloseReason): void;
 }
 
 const LOOPING =

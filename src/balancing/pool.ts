@@ -121,7 +121,7 @@ export class Pool implements MonitorContext, WardenContext {
     this.#settle(backend);
     this.#journal.evicted(backend, reason, why, size);
     this.#observer.evicted(backend.name, reason, size);
-    for (const connection of [...backend.connections]) connection.close(reason);
+    for (const connection of [...backend.connections]) connection.cut(reason);
   }
 
   close(): void {

@@ -102,7 +102,7 @@ export class Warden {
       if (dueMs === undefined) {
         const part = DRAIN_FROM + (DRAIN_TO - DRAIN_FROM) * this.#context.random();
         drain.dueMs.set(connection, drain.elapsedMs + part * this.#context.policy.timeouts.drain);
-      } else if (drain.elapsedMs >= dueMs) connection.close('drained');
+      } else if (drain.elapsedMs >= dueMs) connection.cut('drained');
     }
   }
 }

@@ -77,9 +77,7 @@ export class Session implements LinkEvents, Connection {
   lost(code: string): void {
     const dialling = this.#phase === 'dialling';
     if (dialling && isShortage(code)) return this.close('shed');
-    // A client that has finished can't complete a handshake anywhere.
-    const movable = this.#firstFinished !== 'client' && classifyFlight(this.link.firstFlight()) !== 'other';
-    if (dialling || movable) {
+    if (dialling || this.#replayable()) {
       const itinerary = this.#leave(code === 'ECONNREFUSED' ? 'refused' : 'failed');
       if (this.backend && itinerary.refusedEverywhere(this.backend)) {
         this.#host.pool.refused(this.backend);
@@ -104,6 +102,17 @@ export class Session implements LinkEvents, Connection {
 
   broke(side: Side): void {
     this.close(side === 'client' ? 'client_reset' : 'backend_reset');
+  }
+
+  cut(reason: CloseReason): void {
+    const { pool } = this.#host;
+    const dialling = this.#phase === 'dialling';
+    if (dialling || (this.#phase === 'waiting' && pool.policy.replay && this.#replayable())) {
+      const now = pool.clock.now();
+      const stop = this.#leave('failed').somewhereBetter(now, this.backend);
+      if (this.#move(stop, dialling ? 'dial_slow' : 'quiet', now)) return;
+    }
+    this.close(reason);
   }
 
   close(reason: CloseReason): void {
@@ -153,6 +162,11 @@ export class Session implements LinkEvents, Connection {
     const quietMs = now - this.#activeAt;
     if (this.#firstFinished && quietMs >= halfClose) this.close('half_close_timeout');
     else if (quietMs >= idle) this.close('idle_timeout');
+  }
+
+  /** A client that has finished can't complete a handshake anywhere. */
+  #replayable(): boolean {
+    return this.#firstFinished !== 'client' && classifyFlight(this.link.firstFlight()) !== 'other';
   }
 
   #checkHello(now: number): void {
