@@ -1,0 +1,115 @@
+import t from 'tap';
+import { HELLO, World, countBy } from '../support/world.js';
+
+const PLAIN = Buffer.from('DELETE /api HTTP/1.1\r\n\r\n');
+const inOrder = (config) => new World({ balance: 'first', ...config }).run(100);
+
+t.test('a ClientHello moves at once when its master dies, and other bytes never do', async (t) => {
+  const world = inOrder();
+  world.master('m1').set('frozen');
+  const flights = [HELLO, HELLO.subarray(0, 7), PLAIN, Buffer.concat([HELLO, PLAIN])];
+  const clients = flights.map((flight) => world.connect(flight));
+  world.run(10).master('m1').set('killed');
+  world.run(20);
+  t.same(
+    clients.map(({ master }) => master),
+    ['m2', 'm2', 'm1', 'm1'],
+  );
+  t.same(
+    clients.map(({ reason }) => reason),
+    [undefined, undefined, 'backend_reset', 'backend_reset'],
+  );
+});
+
+t.test('on quiet, only a whole ClientHello moves, and not with replay: false', async (t) => {
+  for (const replay of [true, false]) {
+    const world = inOrder({ replay, timeouts: { evict: '1h' } });
+    world.master('m1').set('frozen');
+    const clients = [HELLO, HELLO.subarray(0, 7), PLAIN].map((flight) => world.connect(flight));
+    world.run(20_000);
+    t.same(
+      clients.map(({ master }) => master),
+      [replay ? 'm2' : 'm1', 'm1', 'm1'],
+    );
+    t.same(
+      clients.map(({ reason }) => reason),
+      [replay ? undefined : 'handshake_timeout', 'handshake_timeout', undefined],
+    );
+  }
+});
+
+t.test('a ClientHello waits for a master that is slow but heard from', async (t) => {
+  const world = inOrder();
+  world.master('m1').handshakeMs = 5000;
+  const [client] = world.watches(1);
+  world.run(6000);
+  t.same([client.dialled.length, client.answeredAfterMs > 0], [1, true]);
+});
+
+t.test('with one master slow to connect and two dead, clients wait for the slow one', async (t) => {
+  for (const noticedMs of [0, 3000]) {
+    const world = inOrder();
+    for (const name of ['m2', 'm3']) world.master(name).set('killed');
+    world.run(noticedMs).master('m1').set('dropped');
+    const client = world.connect();
+    world.run(5000).master('m1').set('up');
+    world.run(100);
+    t.same([client.master, client.reason, client.answeredAfterMs > 0], ['m1', undefined, true]);
+  }
+});
+
+t.test('a client goes back to a slow master when the one it moved to dies', async (t) => {
+  const world = inOrder({ backends: ['m1', 'm2'] });
+  world.master('m1').set('dropped');
+  world.master('m2').handshakeMs = 400;
+  const client = world.connect();
+  world.run(1200).master('m2').set('killed');
+  world.run(500).master('m1').set('up');
+  world.run(100);
+  t.same([client.dialled.map(world.nameAt), client.reason], [['m1', 'm2', 'm1'], undefined]);
+});
+
+t.test('when no master accepts, clients fail at once, with one warning', async (t) => {
+  const world = inOrder();
+  for (const name of ['m1', 'm2', 'm3']) world.master(name).set('killed');
+  const { links } = world.traffic(5000);
+  t.ok(links.every((link) => link.reason === 'no_backend' && link.closedAt - link.openedAt < 10));
+  t.equal(world.logs.filter(({ msg }) => msg.includes('no master can be dialled')).length, 1);
+});
+
+t.test('a connection with no byte either way is closed at timeouts.handshake', async (t) => {
+  const world = inOrder();
+  const client = world.connect(Buffer.alloc(0));
+  t.equal(world.run(8900) && client.reason, undefined);
+  t.equal(world.run(200) && client.reason, 'handshake_timeout');
+  t.equal(client.dialled.length, 1);
+});
+
+t.test('a quiet connection stays open for hours, until a reload sets an idle limit', async (t) => {
+  const world = inOrder();
+  const [quiet, busy] = world.watches(2);
+  t.equal(world.run(3 * 3_600_000) && quiet.reason, undefined);
+  world.reload({ timeouts: { idle: '10s' } });
+  for (let i = 0; i < 5; i++) world.run(8000) && busy.receive();
+  t.same([quiet.reason, busy.reason], ['idle_timeout', undefined]);
+});
+
+t.test('a half-closed connection lives while bytes move, and is freed after halfClose without', async (t) => {
+  const world = inOrder();
+  const [client] = world.watches(1);
+  client.events.finished('client');
+  for (let i = 0; i < 5; i++) world.run(25_000) && client.receive();
+  t.equal(world.run(29_000) && client.reason, undefined);
+  t.equal(world.run(3000) && client.reason, 'half_close_timeout');
+});
+
+t.test('past the limit clients are shed, a tenth is kept for loopback, and it recovers', async (t) => {
+  const world = inOrder({ maxConnections: 20 });
+  const connect = (count, loopback) => Array.from({ length: count }, () => world.connect(HELLO, loopback));
+  const outsiders = connect(100, false);
+  t.same(countBy(outsiders, 'reason'), { undefined: 18, shed: 82 });
+  t.same(countBy(connect(5, true), 'reason'), { undefined: 2, shed: 3 });
+  t.equal(world.logs.filter(({ msg }) => msg.includes('shedding')).length, 1);
+  outsiders[0].events.broke('client');
+  t.same(countBy(connect(2, false), 'reason'), { undefined: 1, shed: 1 });
+});

@@ -1,0 +1,335 @@
+// The real pool and proxy on a fake clock, among simulated masters and links.
+import { Pool } from '../../src/balancing/pool.ts';
+import { SteadyClock } from '../../src/clock.ts';
+import { parseConfig } from '../../src/config/parse.ts';
+import { Proxy } from '../../src/proxy/proxy.ts';
+import { RECEIVED } from '../../src/transport/transport.ts';
+import { FakeClock } from './fake-clock.js';
+
+export const HELLO = Buffer.from([0x16, 3, 1, 0, 8, 1, 0, 0, 4, 3, 3, 0, 0]);
+const HOP_MS = 1;
+
+export const GOOD = { kind: 'good' };
+export const denied = (status) => ({ kind: 'denied', status });
+export const failed = (...checks) => ({ kind: 'failed', reason: `failing: ${checks}`, checks });
+
+export function seededRandom(seed) {
+  return () => {
+    seed = (seed + 0x9e3779b9) | 0;
+    const mixed = Math.imul(seed ^ (seed >>> 16), 0x85ebca6b);
+    return (Math.imul(mixed ^ (mixed >>> 13), 0xc2b2ae35) >>> 0) / 2 ** 32;
+  };
+}
+
+/** `mode` is `up`, `frozen` (the kernel still accepts), `dropped` (no packet passes) or `killed`. */
+class Master {
+  mode = 'up';
+  /** The answer to a probe, or nothing for one that hangs. */
+  readyz = GOOD;
+  probeMs = 2;
+  handshakeMs = 2;
+  probes = 0;
+  pings = 0;
+  dials = 0;
+  /** What happens to each open connection when it is killed. */
+  sockets = new Set();
+  #waiting = [];
+
+  set(mode) {
+    this.mode = mode;
+    if (mode === 'killed') for (const reset of [...this.sockets]) reset();
+    for (const [modes, action] of this.#waiting.splice(0)) this.when(modes, action);
+  }
+
+  when(modes, action) {
+    if (modes.includes(this.mode)) action();
+    else this.#waiting.push([modes, action]);
+  }
+}
+
+/** One simulated TCP connection to a master. */
+class Wire {
+  open = true;
+  #world;
+  #master;
+  #reset;
+
+  constructor(world, master, { connected, refused, reset }) {
+    this.#world = world;
+    this.#master = master;
+    this.#reset = () => this.#later(HOP_MS, () => (this.close(), reset()));
+    this.#later(HOP_MS, () =>
+      master.when(['up', 'frozen', 'killed'], () =>
+        this.#later(0, () => {
+          if (master.mode === 'killed') return refused();
+          master.sockets.add(this.#reset);
+          connected();
+        }),
+      ),
+    );
+  }
+
+  /** Runs `action` once the master has had `ms` and is running. */
+  reply(ms, action) {
+    this.#later(ms, () => this.#master.when(['up'], () => this.#later(0, action)));
+  }
+
+  close() {
+    this.open = false;
+    this.#master.sockets.delete(this.#reset);
+  }
+
+  #later(ms, action) {
+    this.#world.time.after(ms, () => this.open && action());
+  }
+}
+
+class FakeLine {
+  #world;
+  #wire;
+
+  constructor(world) {
+    this.#world = world;
+  }
+
+  ask({ type, address, path }, hearer) {
+    const world = this.#world;
+    const master = world.at(address);
+    const done = (result) => (this.hangUp(), hearer.done(result));
+    if (world.shortage) {
+      const timer = world.time.after(0, () => done({ kind: 'local', reason: 'EMFILE' }));
+      this.#wire = { close: timer.cancel };
+      return;
+    }
+    const isPing = path === '/livez/ping';
+    master[isPing ? 'pings' : 'probes']++;
+    const askedAt = world.now;
+    const refused = () => done({ kind: 'refused', reason: 'refused' });
+    const wire = (this.#wire = new Wire(world, master, {
+      refused,
+      reset: refused,
+      connected() {
+        hearer.connected();
+        const answer = isPing ? GOOD : master.readyz;
+        const answered = () => {
+          if (!isPing) world.answers.push({ address, askedAt, at: world.now, answer });
+          done(answer);
+        };
+        if (type === 'tcp') done(GOOD);
+        else if (answer) wire.reply(isPing ? 2 : master.probeMs, () => (hearer.heard(), answered()));
+      },
+    }));
+  }
+
+  hangUp() {
+    this.#wire?.close();
+  }
+}
+
+/** A client that sends `flight` at once, and then holds its connection open. */
+class FakeLink {
+  /** The addresses that it dialled, and those that were sent its bytes. */
+  dialled = [];
+  sentTo = [];
+  answeredAfterMs;
+  closedAt;
+  reason;
+  bytes = 0;
+  #world;
+  #wire;
+  #meter;
+  #committed = false;
+
+  constructor(world, flight, fromLoopback) {
+    this.#world = world;
+    Object.assign(this, { flight, fromLoopback, openedAt: world.now });
+  }
+
+  get master() {
+    return this.#world.nameAt(this.dialled.at(-1));
+  }
+
+  dial({ host }, meter) {
+    if (!this.firstFlight()) throw new Error('dialled after the first flight was given up');
+    const master = this.#world.at(host);
+    this.#wire?.close();
+    this.#meter = meter;
+    this.dialled.push(host);
+    master.dials++;
+    this.#wire = new Wire(this.#world, master, {
+      refused: () => this.events.lost('ECONNREFUSED'),
+      reset: () => (this.#committed ? this.events.broke('backend') : this.events.lost('ECONNRESET')),
+      connected: () => {
+        this.sentTo.push(host);
+        this.events.connected();
+        if (this.flight.length === 0) return;
+        this.#wire.reply(master.handshakeMs, () => {
+          this.receive();
+          this.answeredAfterMs = this.#world.now - this.openedAt;
+          this.#committed = true;
+          this.events.answered();
+        });
+      },
+    });
+  }
+
+  receive() {
+    this.bytes++;
+    this.#meter[RECEIVED]++;
+  }
+
+  firstFlight() {
+    if (this.#committed) return undefined;
+    return this.sentTo.length > 0 ? this.flight : Buffer.alloc(0);
+  }
+
+  commit() {
+    this.#committed = true;
+  }
+
+  traffic() {
+    return { sent: 0, received: this.bytes };
+  }
+
+  reset() {
+    this.#wire?.close();
+    this.closedAt = this.#world.now;
+  }
+
+  close() {
+    this.reset();
+  }
+}
+
+/** Master `mN` is at 10.0.0.N. Nothing here touches a network. */
+export class World {
+  time = new FakeClock();
+  clock = new SteadyClock(this.time);
+  logs = [];
+  flips = [];
+  answers = [];
+  clients = [];
+  shortage = false;
+  /** The balancer's own addresses. */
+  own = [];
+  /** Overrides a name's addresses. */
+  hosts = {};
+  onClose = () => {};
+  #masters = new Map();
+
+  constructor(input = {}, seed = 1) {
+    const log =
+      (level) =>
+      (fields, msg = fields) =>
+        this.logs.push({ level, msg });
+    const logger = { info: log('info'), warn: log('warn'), error: log('error') };
+    const ignore = () => {};
+    const observer = {
+      ...Object.fromEntries(
+        ['dialled', 'closed', 'retried', 'probed', 'evicted', 'forgot'].map((key) => [key, ignore]),
+      ),
+      stateChanged: (name, _from, to) => this.flips.push(`${name} ${to}`),
+    };
+    const openLine = () => new FakeLine(this);
+    this.pool = new Pool(undefined, {
+      clock: this.clock,
+      logger,
+      observer,
+      openLine,
+      random: seededRandom(seed),
+    });
+    this.proxy = new Proxy(this.pool, observer, logger);
+    const closed = this.proxy.closed.bind(this.proxy);
+    this.proxy.closed = (session, reason) => {
+      session.link.reason = reason;
+      this.onClose(session.link, reason);
+      closed(session, reason);
+    };
+    this.reload(input);
+  }
+
+  get now() {
+    return this.time.now();
+  }
+
+  get states() {
+    return Object.fromEntries(this.pool.backends.map(({ name, state }) => [name, state]));
+  }
+
+  at(address) {
+    if (!this.#masters.has(address)) this.#masters.set(address, new Master());
+    return this.#masters.get(address);
+  }
+
+  master(name) {
+    return this.at(`10.0.0.${name.slice(1)}`);
+  }
+
+  nameAt(address) {
+    return address && `m${address.split('.').at(-1)}`;
+  }
+
+  reload(input = {}) {
+    const config = (this.pool.policy = parseConfig({ backends: ['m1', 'm2', 'm3'], ...input }));
+    this.proxy.configure(config.maxConnections, false);
+    const members = config.backends.map((backend) => {
+      const usual = /^m\d+$/.test(backend.name) ? [`10.0.0.${backend.name.slice(1)}`] : [];
+      return { ...backend, source: 'config', addresses: this.hosts[backend.name] ?? usual };
+    });
+    this.pool.reconcile(members, ({ host }) => this.own.includes(host));
+  }
+
+  run(ms) {
+    this.time.advance(ms);
+    return this;
+  }
+
+  /** Runs until `condition` holds, and returns how long that took. */
+  runUntil(condition, limitMs = 120_000) {
+    const from = this.now;
+    while (!condition()) {
+      if (this.now - from > limitMs) throw new Error(`never happened: ${condition}`);
+      this.run(10);
+    }
+    return this.now - from;
+  }
+
+  connect(flight = HELLO, fromLoopback = true) {
+    const link = new FakeLink(this, flight, fromLoopback);
+    this.clients.push(link);
+    link.events = this.proxy.accepted(link);
+    return link;
+  }
+
+  /** Connections that stay open and quiet. */
+  watches(count) {
+    return Array.from({ length: count }, () => {
+      const link = this.connect();
+      this.run(10);
+      return link;
+    });
+  }
+
+  /** Twenty short requests a second, for `ms`. */
+  traffic(ms) {
+    const links = [];
+    for (const end = this.now + ms; this.now < end; this.run(50)) {
+      for (const link of links)
+        if (link.answeredAfterMs !== undefined && !link.reason) link.events.close('client_closed');
+      links.push(this.connect());
+    }
+    this.runUntil(() => links.every((link) => link.answeredAfterMs !== undefined || link.reason));
+    for (const link of links) link.events.close('client_closed');
+    return {
+      links,
+      failed: links.filter((link) => link.answeredAfterMs === undefined).length,
+      slowestMs: Math.max(...links.map((link) => link.answeredAfterMs ?? 0)),
+    };
+  }
+}
+
+export function countBy(items, key) {
+  const counts = {};
+  for (const item of items) counts[item[key]] = (counts[item[key]] ?? 0) + 1;
+  return counts;
+}
