@@ -7,6 +7,8 @@ import type { Backend } from './backend.ts';
 
 const WINDOW_MS = 60_000;
 const FLIPS_PER_WINDOW = 10;
+/** A name may only be waiting for its first lookup. Discovery warns if that fails. */
+const UNALARMING: readonly BackendState[] = ['unknown', 'unresolved'];
 
 interface Record {
   logged: BackendState;
@@ -44,7 +46,8 @@ export class Journal {
       );
       return;
     }
-    const level = state === 'looping' ? 'error' : backend.usable || state === 'unknown' ? 'info' : 'warn';
+    const level =
+      state === 'looping' ? 'error' : backend.usable || UNALARMING.includes(state) ? 'info' : 'warn';
     this.#logger[level](
       { backend: name, from: record.logged, state, reason },
       `${name} is ${state}: ${reason}`,

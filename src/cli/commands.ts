@@ -1,5 +1,5 @@
 import { Command, CommanderError } from 'commander';
-import { ConfigError } from '../config/error.ts';
+import { ConfigError, show } from '../config/error.ts';
 import type { ConfigFlags } from '../config/load.ts';
 import { errorMessage } from '../errors.ts';
 import type { ManifestFlags } from '../manifest/settings.ts';
@@ -181,6 +181,12 @@ export async function runCommand(args: string[], signals: Signals): Promise<numb
   let status = 0;
   const program = describeCommands(signals, (result) => (status = result));
   try {
+    // `run` is the default, so a misspelt command would otherwise be taken for its argument.
+    const [first = '-'] = args;
+    const names = program.commands.map((command) => command.name());
+    if (!first.startsWith('-') && first !== 'help' && !names.includes(first)) {
+      throw new ConfigError(`unknown command ${show(first)}; expected ${names.join(', ')}, or --config FILE`);
+    }
     await program.parseAsync(args, { from: 'user' });
     // The log has its own bounded flush; waiting for its reader here could hold up the exit.
     if (signals.handled) return status;

@@ -1,0 +1,150 @@
+import { once } from 'node:events';
+import { renameSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import t from 'tap';
+import { backendsOf, startBalancer, startMasters } from '../support/balancer.js';
+import { failing, startMaster } from '../support/master.js';
+import { createCa } from '../support/pki.js';
+import { echo, serve } from '../support/sockets.js';
+import { until } from '../support/wait.js';
+
+const quick = { interval: '50ms', timeout: '1m' };
+const probing = (t, servers, healthCheck, more) =>
+  startBalancer(t, {
+    backends: backendsOf(servers),
+    healthCheck: { ...quick, ...healthCheck },
+    timeouts: { connect: '1m' },
+    ...more,
+  });
+
+t.test(
+  'https probes share one connection, and a failing answer gives its checks as the reason',
+  async (t) => {
+    const [a] = await startMasters(t, 'a');
+    const lb = await probing(t, [a]);
+    await until(() => a.requests.length > 5);
+    a.readyz = failing('etcd', 'poststarthook/rbac');
+    t.equal(
+      (await lb.reaches('a', 'unready')).reason,
+      '/readyz answered 500; failing: etcd, poststarthook/rbac',
+    );
+    t.equal(a.accepted, 1);
+    await a.close();
+    t.match((await lb.reaches('a', 'down')).reason, 'refused');
+  },
+);
+
+t.test('a kept connection that closes as it is used is no failure', async (t) => {
+  const [a] = await startMasters(t, 'a');
+  const used = new WeakSet();
+  a.readyz = ({ socket }, response) =>
+    used.has(socket) ? socket.destroy() : used.add(socket) && response.end('ok');
+  const lb = await probing(t, [a], { fall: 1 });
+  await until(() => a.accepted > 5);
+  t.same(
+    lb.logs.filter(({ state }) => state).map(({ state }) => state),
+    ['ready'],
+  );
+});
+
+t.test('an http check on another port gates a master on its body', async (t) => {
+  let body = 'standalone';
+  const service = createServer((request, response) => response.end(request.url === '/status' ? body : ''));
+  await once(service.listen(0, '127.0.0.1'), 'listening');
+  t.teardown(() => service.close().closeAllConnections());
+  const check = { type: 'http', port: service.address().port, path: '/status', expectBody: 'cluster' };
+  const lb = await probing(t, [{ name: 'a', ...(await serve(t, echo)) }], check);
+  t.equal((await lb.reaches('a', 'unready')).reason, '/status answered without "cluster"');
+  body = 'cluster\n';
+  t.ok(await lb.reaches('a', 'ready'));
+});
+
+t.test('an answer is bounded in size and in time', async (t) => {
+  const masters = await startMasters(t, 'endless', 'headers', 'trickle');
+  masters[0].readyz = (_request, response) => response.write(Buffer.alloc(1 << 20));
+  masters[1].readyz = (_request, response) => response.setHeader('X', 'x'.repeat(20_000)).end();
+  masters[2].readyz = (_request, response) => {
+    const drip = setInterval(() => response.write('.'), 20);
+    response.on('close', () => clearInterval(drip));
+  };
+  const lb = await probing(t, masters, { timeout: '1s' });
+  const reasons = { endless: /over 64 KiB/, headers: /HEADER_OVERFLOW/, trickle: /no answer within 1 s/ };
+  for (const [name, reason] of Object.entries(reasons)) {
+    t.ok(
+      await until(() => lb.backend(name).state === 'unready' && reason.test(lb.backend(name).reason)),
+      name,
+    );
+  }
+});
+
+t.test('a port that does not speak TLS is named as such', async (t) => {
+  const plain = await serve(t, (socket) => socket.end('HTTP/1.1 400 Bad Request\r\n\r\n'));
+  const lb = await probing(t, [{ name: 'a', ...plain }]);
+  t.match((await lb.reaches('a', 'unready')).reason, 'speak https');
+});
+
+t.test('with credentials', async (t) => {
+  const ca = createCa();
+  const server = ca.issue({ commonName: 'kube-apiserver', names: ['api.infra.local'] });
+  const client = ca.issue({ commonName: 'system:node:one', names: [] });
+  const dir = t.testdir({
+    'ca.crt': ca.cert,
+    'client.crt': client.cert,
+    'client.key': client.key,
+    token: 'first-secret\n',
+  });
+  const verify = { caFile: `${dir}/ca.crt`, serverName: 'api.infra.local' };
+
+  async function guarded(t, name, allows, tls = server) {
+    const master = await startMaster({
+      name,
+      tls: { ...tls, ca: ca.cert, requestCert: true, rejectUnauthorized: false },
+    });
+    t.teardown(() => master.close());
+    master.seen = [];
+    master.readyz = (request, response) => {
+      master.seen.push(request.headers.authorization);
+      response.writeHead(allows(request) ? 200 : 401).end();
+    };
+    return master;
+  }
+
+  await t.test('a certificate turns unverified into ready', async (t) => {
+    const lb = await probing(t, [await guarded(t, 'a', ({ socket }) => socket.authorized)]);
+    await lb.reaches('a', 'unverified');
+    await lb.reload({
+      healthCheck: { ...quick, ...verify, certFile: `${dir}/client.crt`, keyFile: `${dir}/client.key` },
+    });
+    t.ok(await lb.reaches('a', 'ready'));
+  });
+
+  await t.test('a token goes only to a verified server, follows rotation, and is never shown', async (t) => {
+    const good = await guarded(t, 'good', ({ headers }) => headers.authorization === 'Bearer second-secret');
+    const stranger = createCa().issue({ commonName: 'x', names: ['api.infra.local'] });
+    const misnamed = ca.issue({ commonName: 'x', names: ['other.infra.local'] });
+    const impostors = [
+      await guarded(t, 'stranger', () => true, stranger),
+      await guarded(t, 'misnamed', () => true, misnamed),
+    ];
+    const lb = await probing(t, [good, ...impostors], { ...verify, tokenFile: `${dir}/token` });
+    await lb.reaches('good', 'unverified');
+    writeFileSync(`${dir}/token.new`, 'second-secret');
+    renameSync(`${dir}/token.new`, `${dir}/token`);
+    await lb.reaches('good', 'ready');
+    for (const { name, seen } of impostors)
+      t.same([(await lb.reaches(name, 'unready')).state, seen], ['unready', []]);
+    t.notMatch(JSON.stringify([lb.logs, lb.status()]), 'secret');
+  });
+
+  await t.test('a credential that gets 401 is left out, on a connection that is then kept', async (t) => {
+    const master = await guarded(t, 'a', ({ socket }) => !socket.authorized);
+    const lb = await probing(t, [master], {
+      ...verify,
+      certFile: `${dir}/client.crt`,
+      keyFile: `${dir}/client.key`,
+    });
+    await lb.reaches('a', 'ready');
+    await until(() => master.seen.length > 8);
+    t.ok(master.accepted < master.seen.length / 3);
+  });
+});
