@@ -1,0 +1,35 @@
+// Runs the engine's tests on an addon compiled with warnings as errors, AddressSanitizer and UBSan.
+import { execFileSync, spawnSync } from 'node:child_process';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { compile, root } from './addon.js';
+
+const TESTS = ['transport/conformance', 'transport/property', 'balancer/traffic', 'balancer/reload'];
+
+const folder = mkdtempSync(join(tmpdir(), 'apilb-sanitize-'));
+process.on('exit', () => rmSync(folder, { recursive: true }));
+
+Object.assign(process.env, { APILB_SANITIZE: '1', ASAN_OPTIONS: 'verify_asan_link_order=0:detect_leaks=0' });
+const binary = compile((name) => join(folder, 'build/Release', name));
+
+const env = {
+  ...process.env,
+  // node-gyp-build looks here in place of the package's own folder.
+  APILB_PREBUILD: folder,
+  // Node isn't linked with the sanitizer, whose allocator must nonetheless come first.
+  LD_PRELOAD: execFileSync('cc', ['-print-file-name=libasan.so'], { encoding: 'utf8' }).trim(),
+  ASAN_OPTIONS: 'detect_leaks=0',
+  TAP_TIMEOUT: '600',
+};
+const node = (...args) =>
+  spawnSync(process.execPath, ['--import=tsx', ...args], { cwd: root, env, encoding: 'utf8' });
+
+const found = node('-p', "require('node-gyp-build').path('.')").stdout.trim();
+if (found !== binary) throw new Error(`the tests would load ${found}, not the sanitized ${binary}`);
+
+for (const name of TESTS) {
+  const { status, stdout, stderr } = node(`test/${name}.test.js`);
+  console.log(status === 0 ? `${name}: ${/^# \{.*/m.exec(stdout)}` : `${stdout}\n${stderr}\n${name} failed`);
+  if (status !== 0) process.exitCode = 1;
+}
