@@ -1,0 +1,106 @@
+// Builds the Containerfile with no engine and no image registry: buildah, on a base made from local files.
+import { execFileSync } from 'node:child_process';
+import { cp, mkdir, symlink, writeFile } from 'node:fs/promises';
+import { existsSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { findProgram, LAB_ROOT } from './programs.js';
+import { run } from './run.js';
+
+export const APILB_IMAGE = 'localhost/apilb:lab';
+export const PAUSE_IMAGE = 'localhost/pause:lab';
+
+const CHECKOUT = fileURLToPath(new URL('../../..', import.meta.url));
+const NODE_PREFIX = join(LAB_ROOT, 'node24');
+const BASE_IMAGE = 'localhost/base:lab';
+const BUILD_DEADLINE_MS = 600_000;
+/** Lent to RUN steps in place of the compiler that they would install. None of it enters the image. */
+const TOOLCHAIN = ['/usr/bin', '/usr/include', '/usr/lib', '/usr/libexec', '/usr/share', '/etc/alternatives'];
+
+/** Gives the archives of both images, in `dir`, and what buildah says of apilb's. */
+export async function buildImages(dir) {
+  if (!findProgram('buildah') || !findProgram('busybox') || !existsSync(NODE_PREFIX)) {
+    throw new Error('The image needs buildah, a static busybox and Node 24. Run "bash .ci/install".');
+  }
+  const storage = ['--root', join(dir, 'storage'), '--runroot', join(dir, 'run'), '--storage-driver', 'vfs'];
+  const buildah = (...args) =>
+    run('buildah', [...storage, ...args], {
+      env: { BUILDAH_ISOLATION: 'chroot', HOME: dir },
+      timeoutMs: BUILD_DEADLINE_MS,
+    });
+  async function fromFiles(image, fill, ...config) {
+    const container = (await buildah('from', 'scratch')).trim();
+    await fill((await buildah('mount', container)).trim());
+    await buildah('config', '--env', 'PATH=/usr/local/bin:/usr/bin', ...config, container);
+    await buildah('commit', '--quiet', '--rm', container, image);
+  }
+  async function archive(image, name) {
+    const file = join(dir, `${name}.tar`);
+    await buildah('push', '--quiet', image, `docker-archive:${file}:${image}`);
+    return file;
+  }
+
+  await fromFiles(PAUSE_IMAGE, addBusybox, '--entrypoint', '["sleep", "2147483647"]');
+  await fromFiles(BASE_IMAGE, async (root) => {
+    await addBusybox(root);
+    await addNode(root);
+  });
+  const volumes = [...TOOLCHAIN.map((path) => `${path}:${path}:ro`), ...(await npmVolumes(dir))];
+  await buildah(
+    ...['build', '--pull-never', '--build-arg', `BASE=${BASE_IMAGE}`, '--tag', APILB_IMAGE],
+    ...volumes.flatMap((volume) => ['--volume', volume]),
+    CHECKOUT,
+  );
+  return {
+    archives: [await archive(PAUSE_IMAGE, 'pause'), await archive(APILB_IMAGE, 'apilb')],
+    config: JSON.parse(await buildah('inspect', '--type', 'image', APILB_IMAGE)).OCIv1.config,
+  };
+}
+
+async function addBusybox(root) {
+  for (const folder of ['bin', 'lib', 'lib64']) {
+    await mkdir(join(root, 'usr', folder), { recursive: true });
+    await symlink(`usr/${folder}`, join(root, folder));
+  }
+  await mkdir(join(root, 'tmp'));
+  await cp(findProgram('busybox'), join(root, 'usr/bin/busybox'), { dereference: true });
+  for (const applet of ['cat', 'du', 'env', 'find', 'sh', 'sleep', 'touch']) {
+    await symlink('busybox', join(root, 'usr/bin', applet));
+  }
+}
+
+/** Lays Node out as its official images do, with npm and the headers. */
+async function addNode(root) {
+  const local = join(root, 'usr/local');
+  for (const path of [
+    'bin/node',
+    'bin/npm',
+    'include/node',
+    'include/uv',
+    'include/uv.h',
+    'lib/node_modules/npm',
+  ]) {
+    await cp(join(NODE_PREFIX, path), join(local, path), { recursive: true, verbatimSymlinks: true });
+  }
+  for (const library of (await run('ldd', [join(NODE_PREFIX, 'bin/node')])).match(/\/\S+/g)) {
+    const folder = library.startsWith(NODE_PREFIX)
+      ? join(local, 'lib')
+      : join(root, 'usr', dirname(library).replace(/^\/usr/, ''));
+    await cp(library, join(folder, basename(library)), { dereference: true });
+  }
+}
+
+/** The build's npm shares this machine's cache, and its registry for what the cache lacks. */
+async function npmVolumes(dir) {
+  const setting = (name) => execFileSync('npm', ['config', 'get', name], { encoding: 'utf8' }).trim();
+  const [cache, cafile] = [setting('cache'), setting('cafile')];
+  const lines = [`registry=${setting('registry')}`, 'cache=/npm/cache', 'prefer-offline=true'];
+  const volumes = [`${join(dir, 'npmrc')}:/usr/local/etc/npmrc:ro`, `${cache}:/npm/cache`];
+  if (existsSync(cafile)) {
+    lines.push('cafile=/npm/ca.pem');
+    volumes.push(`${cafile}:/npm/ca.pem:ro`);
+  }
+  await mkdir(cache, { recursive: true });
+  await writeFile(join(dir, 'npmrc'), `${lines.join('\n')}\nupdate-notifier=false\n`);
+  return volumes;
+}

@@ -1,0 +1,273 @@
+// The pod that `apilb manifest` prints, from the image that the Containerfile builds, on a real kubelet.
+// The steps share one node and follow its life, so each builds on the one before.
+import { once } from 'node:events';
+import { mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import t from 'tap';
+import { runCli } from '../support/cli.js';
+import { sleep } from '../support/wait.js';
+import { startCluster } from './lab/cluster.js';
+import { APILB_IMAGE, buildImages } from './lab/image.js';
+import { memoryOf } from './lab/node-memory.js';
+import { KubeNode, missingForNode } from './lab/node.js';
+
+const MIB = 1024 * 1024;
+const DEADLINE_MS = 180_000;
+const POLL_MS = 500;
+/** Shorter than the 45 s that a kubelet needs to leave a frozen master unaided. */
+const GRACE_S = 30;
+const DOWNLOADS = 300;
+const CONFIG = '/etc/apilb/config.yaml';
+const MANIFEST = '/etc/kubernetes/manifests/apilb.yaml';
+const POD = ['--namespace=kube-system', 'apilb-node1'];
+
+const local = (path) => fileURLToPath(new URL(path, import.meta.url));
+
+t.setTimeout(1_200_000);
+if (missingForNode()) throw new Error(missingForNode());
+
+const imageDir = mkdtempSync(join(tmpdir(), 'apilb-image-'));
+t.teardown(() => rmSync(imageDir, { recursive: true, force: true }));
+const images = await buildImages(imageDir);
+
+const cluster = await startCluster({ start: false });
+t.teardown(() => cluster.close());
+const [m1, m2, m3] = cluster.masters;
+const node = new KubeNode(cluster);
+
+/** Polls until `condition` is truthy. While things start, a failed command only means "not yet". */
+async function eventually(what, condition) {
+  const end = performance.now() + DEADLINE_MS;
+  let cause;
+  while (node.running && performance.now() < end) {
+    try {
+      const value = await condition();
+      if (value) return value;
+    } catch (error) {
+      cause = error;
+    }
+    await sleep(POLL_MS);
+  }
+  const seen = JSON.stringify(await status().catch(String));
+  throw new Error(`gave up waiting for ${what}\nstatus: ${seen}\n${node.logTails()}`, { cause });
+}
+
+const status = async () => JSON.parse(await cluster.node.run('curl', ['-sSm5', '127.0.0.1:6445/status']));
+const backends = async () => (await status()).backends.filter(({ removed }) => !removed);
+const isReady = async ({ ip }) =>
+  (await backends()).some(({ resolved, state }) => resolved.includes(ip) && state === 'ready');
+const allReady = (...masters) =>
+  eventually(`${masters.map(({ name }) => name)} to be ready`, async () =>
+    (await Promise.all(masters.map(isReady))).every(Boolean),
+  );
+
+const kubectl = (args, options) => cluster.kubectl(['--request-timeout=20s', ...args], options);
+const get = async (args, via) => JSON.parse(await kubectl(['get', '--output=json', ...args], { via }));
+const inPod = (command, input) => cluster.kubectl(['exec', '--stdin', ...POD, '--', ...command], { input });
+const readiness = async (via) =>
+  (await get(['node', 'node1'], via)).status.conditions.find(({ type }) => type === 'Ready');
+
+/** The IP address of the master that answers a new connection through the balancer. */
+async function servedBy() {
+  const { serverAddressByClientCIDRs } = JSON.parse(await kubectl(['get', '--raw=/api']));
+  return serverAddressByClientCIDRs[0].serverAddress.split(':')[0];
+}
+
+async function leaseRenewal(via) {
+  const since = Date.now();
+  return eventually(`the lease to be renewed at ${via.name}`, async () => {
+    const { spec } = await get(['--namespace=kube-node-lease', 'lease', 'node1'], via);
+    return Date.parse(spec.renewTime) > since;
+  });
+}
+
+async function balancerPid() {
+  const listener = await cluster.node.run('ss', ['-Hltnp', 'sport = :6444']);
+  return Number(/pid=(\d+)/.exec(listener)[1]);
+}
+
+async function installPod(...flags) {
+  const { code, stdout, stderr } = await runCli(['manifest', '--image', APILB_IMAGE, ...flags]);
+  if (code !== 0) throw new Error(stderr);
+  node.replace(MANIFEST, stdout);
+}
+
+/** Once a step fails, the later ones would only wait out their deadlines. */
+async function step(title, body) {
+  await t.test(title, { timeout: 600_000, skip: !t.passing() && 'an earlier step failed' }, body);
+}
+
+let pid;
+
+await step('the pod starts before any apiserver, and the node registers through it', async (t) => {
+  t.same(images.config.Entrypoint, ['apilb']);
+  t.equal(images.config.User, '65532:65532');
+  node.write(CONFIG, 'backends: [m1, m2, m3]\n');
+  await installPod();
+  node.boot(images.archives);
+
+  t.match(await eventually('the pod', status), { engine: 'splice', ready: false });
+  pid = await balancerPid();
+  const credentials = readFileSync(`/proc/${pid}/status`, 'utf8');
+  for (const line of [/^Uid:\t65532\t/m, /^CapBnd:\t0+$/m, /^NoNewPrivs:\t1$/m, /^Seccomp:\t2$/m]) {
+    t.match(credentials, line);
+  }
+
+  // One master first, so that the next step knows which one has the kubelet.
+  await m1.start();
+  await eventually('a Ready node', async () => (await readiness()).status === 'True');
+  await eventually('the mirror pod', async () => (await get(['pod', ...POD])).status.phase === 'Running');
+  await Promise.all([m2.start(), m3.start()]);
+  await allReady(m1, m2, m3);
+});
+
+await step('kubectl exec and logs -f work through it', async (t) => {
+  const text = 'there and back\n'.repeat(10_000);
+  t.ok((await inPod(['cat'], text)) === text, 'exec carries both directions');
+  t.match(await inPod(['apilb', 'status']), /m2.*ready/, 'the command works in the pod with no flags');
+  await t.rejects(inPod(['touch', '/tmp/file']), { stderr: /Read-only file system/ });
+  await t.resolves(inPod(['touch', '/var/lib/apilb/file']), "the cache's folder is writable");
+  const shipped = await inPod(['du', '-sk', '/usr/local/lib/apilb']);
+  t.comment(`the image adds ${parseInt(shipped)} KiB to its base`);
+
+  const kubeconfig = `--kubeconfig=${cluster.kubeconfig()}`;
+  const logs = cluster.node.spawn('kubectl', [kubeconfig, 'logs', '--follow', ...POD]);
+  t.teardown(() => logs.kill());
+  const followed = () => readFileSync(logs.logFile, 'utf8');
+  await eventually('the log so far', () => followed().includes('"level"'));
+  t.notMatch(followed(), /reload/i);
+  await inPod(['apilb', 'reload']);
+  await eventually('a new line in the open stream', () => /reload/i.test(followed()));
+});
+
+await step('when its master freezes, the node stays Ready and renews its lease elsewhere', async (t) => {
+  // It is what marks a node NotReady.
+  const judge = cluster.node.spawn('kube-controller-manager', [
+    `--kubeconfig=${cluster.kubeconfig('admin', `https://${m2.ip}:${m2.port}`)}`,
+    '--controllers=node-lifecycle-controller',
+    `--node-monitor-grace-period=${GRACE_S}s`,
+    '--leader-elect=false',
+    '--secure-port=0',
+  ]);
+  t.teardown(() => judge.kill('SIGKILL'));
+  await eventually('the controller to take the new node on', async () => {
+    const { taints = [] } = (await get(['node', 'node1'], m2)).spec;
+    return taints.length === 0;
+  });
+  const before = await readiness(m2);
+  t.ok((await backends()).find(({ name }) => name === 'm1').connections > 0, 'the kubelet is on m1');
+
+  m1.signal('SIGSTOP');
+  t.teardown(() => m1.signal('SIGCONT'));
+  await Promise.all([leaseRenewal(m2), sleep((GRACE_S + 10) * 1000)]);
+  await leaseRenewal(m2);
+  t.match(await readiness(m2), { status: 'True', lastTransitionTime: before.lastTransitionTime });
+  t.equal((await backends()).find(({ name }) => name === 'm1').connections, 0);
+  t.equal(judge.exitCode, null, 'the controller was watching throughout');
+});
+
+await step('the config and the hosts file are followed, in place and by rename', async (t) => {
+  const hosts = node.read('/etc/hosts');
+  const names = async () => (await backends()).map(({ name }) => name).join();
+
+  node.replace('/etc/hosts', `${hosts}${m2.ip} moving.infra.local\n`);
+  node.replace(CONFIG, 'backends: [moving]\nadmin: { listen: "off" }\n');
+  await eventually('the renamed config', async () => (await names()) === 'moving');
+  await allReady(m2);
+  t.equal(await servedBy(), m2.ip);
+
+  for (const [edit, master] of [
+    ['replace', m3],
+    ['write', m2],
+  ]) {
+    node[edit]('/etc/hosts', `${hosts}${master.ip} moving.infra.local\n`);
+    await allReady(master);
+    t.equal(await servedBy(), master.ip, `after a ${edit}`);
+  }
+
+  node.write(CONFIG, 'backends: [');
+  await eventually('the broken config to be refused', async () => !(await status()).lastReload.ok);
+  node.write(CONFIG, 'backends: [m1, m2, m3]\n');
+  await eventually('the edited config', async () => (await names()) === 'm1,m2,m3');
+  await allReady(m1, m2, m3);
+  t.equal(await balancerPid(), pid, 'it never restarted, and kept the port of its liveness probe');
+});
+
+await step("with the kubelet's certificate, a fourth master is found and used with no edit", async (t) => {
+  node.write('/etc/kubernetes/pki/ca.key', 'stands in for the secret', 0o600);
+  await installPod('--kubelet-cert', '--server-name', 'api.infra.local');
+  await eventually('the new pod', async () => (await balancerPid()) !== pid);
+  node.replace(CONFIG, 'backends: [m1, m2, m3]\ndiscovery: { kubernetes: true }\n');
+  await allReady(m1, m2, m3);
+
+  // Only now, as on a joining node, and laid out as the kubelet does it.
+  const { cert, key } = cluster.pki.node;
+  const pem = '/var/lib/kubelet/pki/kubelet-client-1.pem';
+  node.write(pem, Buffer.concat([readFileSync(cert), readFileSync(key)]), 0o600);
+  symlinkSync(pem, node.path('/var/lib/kubelet/pki/kubelet-client-current.pem'));
+
+  const m4 = await cluster.addMaster({ listed: false });
+  await allReady(m4);
+  t.same((await backends()).map(({ source }) => source).sort(), ['config', 'config', 'config', 'kubernetes']);
+  const visible = await eventually('exec', () => inPod(['find', '/host', '-type', 'f']));
+  t.same(visible.trim().split('\n').sort(), ['/host/etc/hosts', '/host/etc/kubernetes/pki/ca.crt']);
+
+  await Promise.all([m1.stop(), m2.stop(), m3.stop()]);
+  await leaseRenewal(m4);
+  t.equal(await servedBy(), m4.ip);
+});
+
+await step('the node reboots into a cluster whose configured masters are all gone', async (t) => {
+  const m4 = cluster.masters[3];
+  await node.powerOff();
+  await t.rejects(status());
+  node.boot();
+  await leaseRenewal(m4);
+  t.equal(await servedBy(), m4.ip);
+});
+
+await step('deploy/rbac.yaml lets a node read that one EndpointSlice and no more', async (t) => {
+  const kubeconfig = `--kubeconfig=${cluster.kubeconfig('node')}`;
+  const slices = '/apis/discovery.k8s.io/v1/namespaces/default/endpointslices';
+  const asNode = (verb, path) => cluster.node.run('kubectl', [kubeconfig, verb, `--raw=${path}`]);
+  const forbidden = { stderr: /Forbidden/ };
+
+  await t.rejects(asNode('get', `${slices}/kubernetes`), forbidden);
+  await kubectl(['apply', '--filename', local('../../deploy/rbac.yaml')]);
+  t.match(await eventually('the role', () => asNode('get', `${slices}/kubernetes`)), cluster.masters[3].ip);
+  await t.rejects(asNode('get', slices), forbidden);
+  await t.rejects(asNode('get', `${slices}/another`), forbidden);
+  await t.rejects(asNode('delete', `${slices}/kubernetes`), forbidden);
+});
+
+await step(`with ${DOWNLOADS} stalled downloads, all of its memory fits the pod's limit`, async (t) => {
+  const m4 = cluster.masters[3];
+  // The master's buffers could put the shared kernel under pressure, which would shrink the balancer's.
+  await m4.run('sysctl', ['net.ipv4.tcp_wmem=4096 16384 524288']);
+  const { ca, admin } = cluster.pki;
+  const args = [local('lab/node-downloads.js'), String(DOWNLOADS), ca, admin.cert, admin.key];
+  const serving = await balancerPid();
+  const client = cluster.node.spawn(process.execPath, args, { stdio: ['pipe', 'pipe', 'inherit'] });
+  t.teardown(() => client.kill());
+  const [said] = await Promise.race([once(client.stdout, 'data'), once(client, 'exit')]);
+  t.match(String(said), 'stalled');
+
+  let last = 0;
+  await eventually('the buffers to fill', async () => {
+    const received = (await backends()).reduce((sum, { bytes }) => sum + bytes.received, 0);
+    const moved = received - last;
+    last = received;
+    return moved < MIB / 16;
+  });
+  const parts = await memoryOf(cluster.node, serving);
+  const total = parts.resident + parts.pipes + parts.sockets;
+  const report = Object.entries({ ...parts, total }).map(([part, n]) => `${part} ${(n / MIB).toFixed(1)}`);
+  t.comment(`MiB: ${report.join(', ')}`);
+  t.ok((await status()).connections >= DOWNLOADS, 'every download is still open');
+  t.ok(parts.sockets > 0, 'the sockets were found');
+  t.ok(total <= 128 * MIB, 'resident memory, pipes and socket buffers are within 128 MiB', { report });
+  t.equal(await servedBy(), m4.ip, 'other requests still pass');
+  t.equal(await balancerPid(), serving);
+});
