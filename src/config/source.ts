@@ -36,6 +36,8 @@ export async function readSource(file: string): Promise<Source> {
 }
 
 function fromYaml(text: string, file: string): Source {
+  const slashes = text.split('\n').findIndex((line) => /^\s*\/[/*]\s/.test(line));
+  if (slashes >= 0) throw new ConfigError(`${file}:${slashes + 1}: a comment starts with #, in JSON too`);
   const { value, lineOf } = readYaml(text, file);
   if (value === null) {
     throw new ConfigError(`${file}: the file is empty; expected at least backends: [m1, m2, m3]`);

@@ -19,7 +19,7 @@ function homesOf(key: string): string[] {
 
 /** Why `key` doesn't belong in the section at `path`, and what might. */
 export function explainUnknownKey(path: KeyPath, key: string): string {
-  if (/^\s/.test(key)) return 'the indent has a non-breaking space; use plain spaces';
+  if (/[^\S \t\n]/.test(key)) return 'this line has a non-breaking space; use plain spaces';
   const known = keysAt(path);
   const homes = homesOf(key);
   if (homes.length > 0) return `unknown key here; it belongs ${homes.join(' or ')}`;

@@ -76,10 +76,12 @@ export function integer(minimum: number, maximum: number, noun = 'a whole number
   return textual(
     `${noun} from ${minimum} to ${maximum}`,
     (text) =>
-      /^\d+$/.test(text) && Number(text) >= minimum && Number(text) <= maximum ? Number(text) : undefined,
+      /^\d+(\.0+)?$/.test(text) && Number(text) >= minimum && Number(text) <= maximum
+        ? Number(text)
+        : undefined,
     [
       { type: 'integer', minimum, maximum },
-      { type: 'string', pattern: '^[0-9]+$' },
+      { type: 'string', pattern: '^[0-9]+(\\.0+)?$' },
     ],
   );
 }

@@ -33,7 +33,11 @@ export function explainSyntax(code: ErrorCode, text: string, offset: number): st
   if (/(?<!["'])\[[\da-f]*:[\da-f:.]*\]/i.test(line)) {
     return "not valid YAML: [ starts a list, so an IPv6 address needs quotes, like '[::1]:6443'";
   }
-  if (/^ *[\u00a0\u2000-\u200b\u3000]/.test(line))
-    return 'not valid YAML: the indent has a non-breaking space';
+  if (line.startsWith('```'))
+    return 'not valid YAML: remove the ``` lines of the Markdown that this was copied from';
+  const invisible = lineAt(text, Math.max(text.lastIndexOf('\n', offset), 0)) + line;
+  if (/[\u00a0\u2000-\u200b\u3000]/.test(invisible)) {
+    return 'not valid YAML: this line or the one above has a non-breaking space; use plain spaces';
+  }
   return `not valid YAML: ${CAUSES[code] ?? `unexpected text; ${INDENT}`}`;
 }

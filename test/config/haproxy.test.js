@@ -90,6 +90,7 @@ t.test('checks become the probe that asks the same', async (t) => {
     ['option ssl-hello-chk', 'check', { type: 'https', path: '/readyz' }],
     ['option httpchk GET /x\noption ssl-hello-chk', 'check', { type: 'https', path: '/readyz' }],
     ['option tcp-check\ntcp-check connect port 9', 'check', { type: 'tcp', port: 9 }],
+    ['option httpchk /a\nhttp-check expect ! rstatus ^5', 'check check-ssl', { type: 'https', path: '/a' }],
     ['option httpchk', 'check port 6443', { type: 'http', path: '/', port: undefined }],
     [
       'option httpchk /status\nhttp-check expect string cluster',
@@ -231,6 +232,7 @@ t.test('what would change the meaning is refused by name, with its line', async 
     ['server b b:1 bakup', '3: bakup: unknown keyword; did you mean "backup"?'],
     ['timeout connect 1.5s', '3: timeout connect: expected a time'],
     ['default_backend nowhere', '3: default_backend: no backend is named "nowhere"'],
+    ['"" a', '3: expected a keyword'],
     ['description "open', '3: a " quote is not closed'],
     [
       'option httpchk\nhttp-check expect ! string no\ndefault-server check',

@@ -84,6 +84,7 @@ t.test('other spellings of a config mean the same', async (t) => {
     ['{\n\t"backends": ["m1"],\n\t"log": null\n}', 'backends: [m1]'],
     ['backends: M1\nlog:\ntimeouts: {}\nkubeconfig:\nlisten:', 'backends: [m1]'],
     ['%YAML 1.1\n---\nbackends: [no, 010]\n...\n---\n', "backends: ['no', '010']"],
+    ['{"backends": "a", "backendPort": 7.0}', 'backends: a\nbackendPort: 7'],
     ['backends: [01, 1, 1e3]', "backends: ['01', '1', '1e3']"],
     [
       "backends: a\nbackendPort: '7'\nreplay: No\nbalance: First",
@@ -110,6 +111,9 @@ t.test('a form that YAML reads another way gets its cause', async (t) => {
     ['backends: a\nlog:\n\u00a0\u00a0level: info', /^file:3: .*non-breaking space/],
     ['backends: a\nbackends: b', /^file:2: backends: this key is set twice/],
     ['backends: a\n---\nbackends: b', /^file:2: a second YAML document/],
+    ['listen:\u00a07\nbackends: a', /^file:1: .*non-breaking space/],
+    ['```yaml\nbackends: a\n```', /^file:1: .*Markdown/],
+    ['{\n  // masters\n  "backends": "a"\n}', /^file:2: a comment starts with #/],
     ['backends: {{ masters }}', /^file:1: .*template/],
     ['backends: "{{ masters }}"', /^file:1: .*template/],
     ['- m1\n- m2', /^file:1: expected keys like backends/],

@@ -34,6 +34,7 @@ const EXPECT_PREAMBLE = words(
   'min-recv comment ok-status error-status tout-status on-success on-error status-code',
 );
 const ONE_STEP = 'a check of several steps is not supported; apilb sends one request and reads one answer';
+const STATUSES = 'apilb takes 200 for ready, and 401 or a lasting 403 for alive';
 const NO_HEADERS = 'probes send no extra headers or body; for a token, use healthCheck.tokenFile';
 
 const subjectOf = (rule: Directive): string => `${rule.name} ${rule.args[0] ?? ''}`;
@@ -99,7 +100,9 @@ function readExpect(out: Translation, rule: Directive, rules: CheckRules): void 
   if (isText && rules.body) out.refuse(rule, subject, 'only one text can be expected');
   else if (isText) rules.body = { at: rule, value: pattern };
   else if (/^r?status$/.test(match) && /(^|[\^(|,[])(2|40[13])/.test(pattern)) {
-    out.ignore(rule, subject, 'apilb takes 200 for ready, and 401 or a lasting 403 for alive');
+    out.ignore(rule, subject, STATUSES);
+  } else if (match === '!' && /^r?status \^?5/.test(rule.args.slice(start + 1).join(' '))) {
+    out.ignore(rule, subject, STATUSES);
   } else out.refuse(rule, subject, 'only status 200, and a plain text in the body, can be expected');
 }
 

@@ -50,6 +50,7 @@ const WHY_IGNORED: readonly (readonly [RegExp, string])[] = [
     'apilb stays in the foreground, as the user who started it',
   ],
   [/^option (cli|srv)?tcpka/, 'keepalive is always on'],
+  [/^monitor-uri/, 'it works only in a frontend of its own, in mode http'],
   [/^stick/, 'any apiserver can serve any client'],
 ];
 
@@ -77,6 +78,7 @@ export function vetLeftovers(out: Translation, proxy: Section, skip?: RegExp): v
 export function noteLeftovers(out: Translation, section: Section): void {
   for (const directive of section.own.filter((each) => !section.isTaken(each))) {
     const subject = subjectOf(directive);
-    out.ignore(directive, subject, WHY_IGNORED.find(([pattern]) => pattern.test(subject))?.[1]);
+    const why = WHY_IGNORED.find(([pattern]) => pattern.test(subject))?.[1];
+    out.ignore(directive, subject, section.kind === 'userlist' ? undefined : why);
   }
 }

@@ -59,6 +59,7 @@ export function readDirectives(text: string, file: string): Directive[] {
     if (line.length > MAX_LINE_CHARS)
       fail(at, `the line is longer than the limit of ${MAX_LINE_CHARS} characters`);
     const [name = '', ...args] = splitWords(line, at, environment);
+    if (!/^\S/.test(name)) fail(at, 'expected a keyword at the start of the line');
     if (args.length >= MAX_WORDS) fail(at, `more than the limit of ${MAX_WORDS} words in a directive`);
     if (/^\.(if|elif|else|endif)$/.test(name)) {
       fail(at, `${printable(name)}: conditional blocks are not supported; keep only the branch that applies`);

@@ -2,6 +2,8 @@ import { printable } from '../error.ts';
 import { fail, MAX_DIRECTIVES, MAX_WORDS, refuseTemplate, type Directive } from '../import/directive.ts';
 
 const MAX_DEPTH = 32;
+/** Blocks of keys and values, where a line may start with an empty string. */
+const TABLES = new Set(['map', 'geo', 'split_clients']);
 
 export interface Block extends Directive {
   /** Present if it has braces. */
@@ -63,6 +65,8 @@ export function parseBlocks(text: string, file: string): Block[] {
   for (const token of tokenize(text, file)) {
     const at = { file, line: token.line };
     if (!token.isMark) {
+      if (words.length === 0 && !/^\S/.test(token.text) && !open.some(({ name }) => TABLES.has(name)))
+        fail(at, 'expected the name of a directive');
       if (words.push(token) > MAX_WORDS) fail(at, `more than the limit of ${MAX_WORDS} words in a directive`);
     } else if (token.text === '}') {
       unfinished(words);
