@@ -10,20 +10,19 @@ const TESTS = ['transport/conformance', 'transport/property', 'balancer/traffic'
 const folder = mkdtempSync(join(tmpdir(), 'apilb-sanitize-'));
 process.on('exit', () => rmSync(folder, { recursive: true }));
 
-Object.assign(process.env, { APILB_SANITIZE: '1', ASAN_OPTIONS: 'verify_asan_link_order=0:detect_leaks=0' });
-const binary = compile((name) => join(folder, 'build/Release', name));
-
-const env = {
-  ...process.env,
+Object.assign(process.env, {
+  APILB_SANITIZE: '1',
   // node-gyp-build looks here in place of the package's own folder.
   APILB_PREBUILD: folder,
   // Node isn't linked with the sanitizer, whose allocator must nonetheless come first.
   LD_PRELOAD: execFileSync('cc', ['-print-file-name=libasan.so'], { encoding: 'utf8' }).trim(),
+  // Node and its tools leave memory behind at exit. bench:soak is what looks for leaks.
   ASAN_OPTIONS: 'detect_leaks=0',
   TAP_TIMEOUT: '600',
-};
+});
+const binary = compile((name) => join(folder, 'build/Release', name));
 const node = (...args) =>
-  spawnSync(process.execPath, ['--import=tsx', ...args], { cwd: root, env, encoding: 'utf8' });
+  spawnSync(process.execPath, ['--import=tsx', ...args], { cwd: root, encoding: 'utf8' });
 
 const found = node('-p', "require('node-gyp-build').path('.')").stdout.trim();
 if (found !== binary) throw new Error(`the tests would load ${found}, not the sanitized ${binary}`);
