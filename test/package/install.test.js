@@ -1,0 +1,177 @@
+// Run by Node directly: tap's runner would load itself into every npm and apilb that starts here.
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import t from 'tap';
+import { until } from '../support/wait.js';
+import { User } from './user.js';
+
+const NO_COMPILER = { CC: '/nonexistent/cc', CXX: '/nonexistent/c++' };
+const PAYLOAD = randomBytes(8 * 1024 * 1024);
+
+t.setTimeout(1_800_000);
+const user = new User();
+t.teardown(() => user.remove());
+const clone = await user.clone();
+
+const origin = await listening((request, response) => response.end(PAYLOAD));
+t.teardown(() => origin.close());
+const config = {
+  backends: [`127.0.0.1:${origin.address().port}`],
+  healthCheck: { type: 'tcp' },
+  resolver: { nameservers: [] },
+};
+
+async function listening(handler) {
+  const server = createServer(handler).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  return server;
+}
+
+/** Runs the command, downloads through it, and checks which engine carried the bytes. */
+async function balancesOn(t, bin, engine) {
+  const reserved = await listening();
+  const admin = `127.0.0.1:${reserved.address().port}`;
+  await once(reserved.close(), 'close');
+  const file = join(user.home, 'config.json');
+  writeFileSync(file, JSON.stringify({ ...config, listen: '127.0.0.1:0', admin: { listen: admin } }));
+  const child = user.spawn(bin, ['run', '--config', file]);
+  t.teardown(() => child.kill('SIGKILL'));
+  const status = () =>
+    fetch(`http://${admin}/status`).then(
+      (response) => response.json(),
+      () => ({}),
+    );
+
+  await until(async () => (await status()).ready, 'the balancer to be ready');
+  const response = await fetch(`http://${(await status()).listen[0]}/`, { headers: { connection: 'close' } });
+  t.ok(PAYLOAD.equals(Buffer.from(await response.arrayBuffer())), 'every byte arrives');
+  const after = await status();
+  t.equal(after.engine, engine);
+  t.equal(after.backends[0].bytes.spliced > 0, engine === 'splice');
+  child.kill('SIGTERM');
+  t.same(await once(child, 'exit'), [0, null]);
+}
+
+/** Installs into a new project, and gives its folder, the command and what npm said. */
+async function install(name, args, env) {
+  const folder = user.folder(name, { 'package.json': '{ "private": true }' });
+  const { stderr } = await user.run(folder, 'npm', ['install', '--foreground-scripts', ...args], env);
+  return { folder, stderr, bin: join(folder, 'node_modules/.bin/apilb') };
+}
+
+async function pack(name, ...flags) {
+  const folder = user.folder(name);
+  const { stdout } = await user.run(clone, 'npm', ['pack', '--json', '--pack-destination', folder, ...flags]);
+  const [{ filename, files }] = JSON.parse(stdout);
+  return { tarball: join(folder, filename), files: files.map(({ path }) => path) };
+}
+
+const step = (title, body) => t.test(title, { timeout: 900_000 }, body);
+const addonIn = (folder) => join(folder, 'build/Release', readdirSync(join(folder, 'build/Release'))[0]);
+let tarball;
+
+await step('npm ci alone builds the addon, the command and the types', async (t) => {
+  await user.run(clone, 'npm', ['ci']);
+  t.ok(existsSync(join(clone, 'dist/types/index.d.ts')));
+  t.equal((await user.run(clone, 'git', ['status', '--porcelain'])).stdout, '', 'the clone stays clean');
+  await balancesOn(t, join(clone, 'dist/apilb.cjs'), 'splice');
+});
+
+await step('packing adds a binary and the licence notices, and leaves build/ alone', async (t) => {
+  const before = statSync(addonIn(clone));
+  const packed = await pack('packed');
+  tarball = packed.tarball;
+  t.match(statSync(addonIn(clone)), { ino: before.ino, mtimeMs: before.mtimeMs });
+  t.equal(packed.files.filter((file) => /^prebuilds\/.*\.node$/.test(file)).length, 1);
+  t.same(
+    packed.files.filter((file) => /^(test|bench|build)\/|^src\/.*\.ts$/.test(file)),
+    [],
+  );
+  for (const file of [
+    'LICENSE',
+    'config.schema.json',
+    'deploy/apilb.service',
+    'dist/THIRD-PARTY-NOTICES.txt',
+  ]) {
+    t.ok(packed.files.includes(file), file);
+  }
+  const notices = readFileSync(join(clone, 'dist/THIRD-PARTY-NOTICES.txt'), 'utf8');
+  for (const name of ['commander', 'pino', 'sonic-boom', 'yaml'])
+    t.match(notices, RegExp(`^${name} \\d`, 'm'));
+});
+
+await step('without a compiler, neither installing nor packing keeps quiet', async (t) => {
+  const { stderr } = await user.run(clone, 'npm', ['run', 'install'], NO_COMPILER);
+  t.match(stderr, /nonexistent\/cc[^]*splice addon could not be built[^]*stream engine/);
+  await t.rejects(user.run(clone, 'npm', ['pack', '--dry-run'], NO_COMPILER), { stderr: /must carry it/ });
+});
+
+await step('the tarball, installed globally with --ignore-scripts, balances on splice', async (t) => {
+  const prefix = user.folder('global');
+  await user.run(user.home, 'npm', ['install', '--global', '--prefix', prefix, '--ignore-scripts', tarball]);
+  await balancesOn(t, join(prefix, 'bin/apilb'), 'splice');
+});
+
+await step('the tarball needs no compiler, and compiles only if its binary does not load', async (t) => {
+  const { folder, bin, stderr } = await install('no-compiler', [tarball], NO_COMPILER);
+  t.notMatch(stderr, /could not be built/);
+  await balancesOn(t, bin, 'splice');
+
+  const prebuilds = join(folder, 'node_modules/apilb/prebuilds', `${process.platform}-${process.arch}`);
+  writeFileSync(join(prebuilds, readdirSync(prebuilds)[0]), 'built for another system');
+  await balancesOn(t, bin, 'stream');
+  await user.run(folder, 'npm', ['rebuild', 'apilb']);
+  await balancesOn(t, bin, 'splice');
+});
+
+await step('with no binary and no compiler, it installs and balances on stream', async (t) => {
+  const bare = await pack('bare', '--ignore-scripts');
+  t.notOk(bare.files.some((file) => file.endsWith('.node')));
+  const { bin, stderr } = await install('neither', [bare.tarball], NO_COMPILER);
+  t.match(stderr, /splice addon could not be built/);
+  await balancesOn(t, bin, 'stream');
+});
+
+await step('installed from a local git URL, it balances on splice', async (t) => {
+  const { bin } = await install('from-git', [`git+file://${clone}`]);
+  await balancesOn(t, bin, 'splice');
+});
+
+await step('the library works by require, by import and from TypeScript', async (t) => {
+  const { devDependencies } = JSON.parse(readFileSync(join(clone, 'package.json'), 'utf8'));
+  const nodeTypes = `@types/node@${devDependencies['@types/node']}`;
+  const { folder } = await install('library', ['--ignore-scripts', tarball, nodeTypes]);
+  const input = { ...config, listen: '127.0.0.1:0', admin: { listen: 'off' } };
+  const program = `
+    async function main() {
+      const balancer = createBalancer(${JSON.stringify(input)});
+      await balancer.start();
+      const { listen, engine } = balancer.status();
+      const response = await fetch('http://' + listen[0], { headers: { connection: 'close' } });
+      console.log(engine, (await response.arrayBuffer()).byteLength);
+      await balancer.close();
+    }
+    void main();`;
+  const imported = `import { createBalancer } from 'apilb';${program}`;
+  const typed = `${imported}
+    // @ts-expect-error The config has a type.
+    void (() => createBalancer({ backends: ['m1'], balance: 'no such mode' }));`;
+  const sources = {
+    'required.cjs': `const { createBalancer } = require('apilb');${program}`,
+    'imported.mjs': imported,
+    'typed.cts': typed,
+    'typed.mts': typed,
+  };
+  for (const [file, text] of Object.entries(sources)) writeFileSync(join(folder, file), text);
+
+  // The strictest module rules, and the package's own declarations checked too.
+  const flags = ['--strict', '--module', 'node16', '--types', 'node', '--skipLibCheck', 'false'];
+  await user.run(folder, join(clone, 'node_modules/.bin/tsc'), [...flags, 'typed.cts', 'typed.mts']);
+  for (const file of ['required.cjs', 'imported.mjs', 'typed.cjs', 'typed.mjs']) {
+    const { stdout } = await user.run(folder, process.execPath, [file]);
+    t.equal(stdout, `splice ${PAYLOAD.length}\n`, file);
+  }
+});
