@@ -5,6 +5,8 @@ import { labPlace } from './lib/place.js';
 import { loadOn } from './lib/remote.js';
 import { installed, isApilb, labelOf } from './lib/subjects.js';
 
+const MAX_CLIENT_LAG_MS = 250;
+
 const definition = {
   name: 'failover',
   description: 'What clients see when real apiservers fail, through apilb and HAProxy. Needs root.',
@@ -40,10 +42,11 @@ await benchmark(definition, async (options) => {
   const { names, notes } = installed(options.subjects);
   progress('Starting three apiservers');
   const cluster = await startCluster({
+    keyType: 'ecdsa',
     apiserverFlags: [`--shutdown-delay-duration=${SHUTDOWN_DELAY_MS}ms`],
   });
   const clients = loadOn(cluster.node, new URL('failover/clients.js', import.meta.url));
-  await clients('useCredentials', cluster.pki);
+  await clients('useToken', cluster.pki.token);
   const lab = { cluster, clients, names, place: labPlace(cluster), repeats: options.repeats };
 
   const [results, samples, rows] = [{}, {}, []];
@@ -58,6 +61,13 @@ await benchmark(definition, async (options) => {
       notes.push(`The run stopped at "${label}": ${error.message}`);
       failed = true;
       break;
+    }
+    const { lagMs } = samples[id][names[0]];
+    if (lagMs > MAX_CLIENT_LAG_MS) {
+      notes.push(
+        `"${label}" is unreliable: the clients stalled for ${Math.round(lagMs)} ms on a busy machine.`,
+      );
+      progress(notes.at(-1));
     }
     results[id] = checks.map((check) => judge(check, samples[id], names));
     for (const row of tableRows(label, results[id], names)) {

@@ -1,7 +1,8 @@
 // The clients, which run on the node. Times are Date.now(), the clock that processes share.
 import { once } from 'node:events';
+import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { adminContext, Connection } from './connection.js';
+import { Connection } from './connection.js';
 
 const REQUEST_DEADLINE_MS = 5000;
 const STORM_HANDSHAKE_MS = 10_000; // As in client-go.
@@ -11,19 +12,20 @@ const CONFIG_MAPS = '/api/v1/namespaces/default/configmaps';
 const QUIET_WATCH = `${CONFIG_MAPS}?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dnone`;
 const READ_FROM_ETCD = '/api/v1/namespaces/default';
 
-let secureContext;
+const lag = monitorEventLoopDelay();
+let token;
 let watches = [];
 let requests = [];
 let writes = [];
 let ticker;
 
-export function useCredentials(pki) {
-  secureContext = adminContext(pki);
+export function useToken(value) {
+  token = value;
 }
 
 async function request(address, deadlineMs, handshakeMs = deadlineMs) {
   const record = { startedAt: Date.now(), ok: false };
-  const connection = new Connection(address, secureContext);
+  const connection = new Connection(address, token);
   const timers = [
     setTimeout(() => connection.connected || connection.close('no handshake in time'), handshakeMs),
     setTimeout(() => connection.close('no answer in time'), deadlineMs),
@@ -47,7 +49,7 @@ export async function openWatches({ name, addresses }, masters, each) {
   const wanted = new Map(masters.map((master) => [master, each]));
   const surplus = [];
   for (let i = 0; i < WATCH_ATTEMPTS * each && [...wanted.values()].some(Boolean); i++) {
-    const connection = new Connection(addresses[i % addresses.length], secureContext);
+    const connection = new Connection(addresses[i % addresses.length], token);
     const timer = setTimeout(() => connection.close('no answer in time'), REQUEST_DEADLINE_MS);
     const master = await connection.master().catch(() => undefined);
     if (wanted.get(master) > 0) {
@@ -70,6 +72,8 @@ export function startRequests(targets, perSecond) {
   const began = performance.now();
   const gapMs = 1000 / perSecond / targets.length;
   let sent = 0;
+  lag.reset();
+  lag.enable();
   ticker = setInterval(() => {
     for (; sent < (performance.now() - began) / gapMs; sent++) {
       const { name, addresses } = targets[sent % targets.length];
@@ -104,7 +108,9 @@ export function storm(addresses, clients) {
 /** Waits for what is under way, closes everything and returns all records. */
 export async function finish() {
   clearInterval(ticker);
+  lag.disable();
   const records = {
+    lagMs: lag.max / 1e6,
     requests: await Promise.all(requests),
     writes: await Promise.all(writes),
     watches: watches.map(({ name, master, connection }) => ({ name, master, closedAt: connection.closedAt })),

@@ -1,27 +1,32 @@
-import { readFileSync } from 'node:fs';
 import http2 from 'node:http2';
 import { createSecureContext } from 'node:tls';
 
-export function adminContext({ ca, admin }) {
-  const [caPem, cert, key] = [ca, admin.cert, admin.key].map((path) => readFileSync(path));
-  return createSecureContext({ ca: caPem, cert, key });
-}
+// A token and no verification, because certificates would double the CPU that the load takes from the
+// masters and balancers beside it.
+export const TLS_OPTIONS = { secureContext: createSecureContext({ ca: [] }), rejectUnauthorized: false };
 
 /** One HTTP/2 connection to an apiserver, as client-go makes, but with no retries and no pings. */
 export class Connection {
   #session;
+  #authorization;
   connected = false;
   closedAt;
 
-  constructor(address, secureContext) {
-    this.#session = http2.connect(`https://${address}`, { secureContext, servername: 'api.infra.local' });
+  constructor(address, token) {
+    this.#authorization = `Bearer ${token}`;
+    this.#session = http2.connect(`https://${address}`, TLS_OPTIONS);
     this.#session.on('connect', () => (this.connected = true));
     for (const event of ['error', 'close']) this.#session.on(event, () => (this.closedAt ??= Date.now()));
   }
 
   /** Sends the headers. `answer` gives the body, and rejects unless the status is a success. */
   begin(method, path) {
-    const headers = { ':method': method, ':path': path, 'content-type': 'application/json' };
+    const headers = {
+      ':method': method,
+      ':path': path,
+      'content-type': 'application/json',
+      authorization: this.#authorization,
+    };
     const stream = this.#session.request(headers);
     const answer = new Promise((resolve, reject) => {
       let status;

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import http from 'node:http';
 import tls from 'node:tls';
-import { adminContext } from './connection.js';
+import { TLS_OPTIONS } from './connection.js';
 
 let readyz = 'ok';
 
@@ -21,7 +21,7 @@ function answerProbe(request, response) {
 /** Resolves with its port. */
 export async function listen({ ip, port, pki }) {
   const probes = http.createServer(answerProbe);
-  const upstream = { secureContext: adminContext(pki), servername: 'api.infra.local', ALPNProtocols: ['h2'] };
+  const upstream = { ...TLS_OPTIONS, ALPNProtocols: ['h2'] };
   const server = tls.createServer({
     cert: readFileSync(pki.server.cert),
     key: readFileSync(pki.server.key),

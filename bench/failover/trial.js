@@ -49,8 +49,13 @@ export async function trial({ cluster, place, clients, names }, { backends, dire
   const seenBy = ({ name }, i) => {
     const own = (list) => list.filter((record) => record.name === name).map(relative);
     const log = isApilb(name) ? balancers[i].readLog() : undefined;
-    const { requests, watches, writes } = records;
-    return [name, { requests: own(requests), watches: own(watches), writes: own(writes), faultMs, log }];
+    const { watches, writes, lagMs } = records;
+    // One that began earlier was an open connection, which no balancer can move.
+    const requests = records.requests.filter(({ startedAt }) => startedAt >= faultAt);
+    return [
+      name,
+      { requests: own(requests), watches: own(watches), writes: own(writes), faultMs, lagMs, log },
+    ];
   };
   return Object.fromEntries(targets.map(seenBy));
 }

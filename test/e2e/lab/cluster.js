@@ -7,12 +7,14 @@
 //     apiPort: 6443,        // where the apiservers listen
 //     balancerPort: 6444,   // kubeconfigs point at https://api.infra.local:<this>, which is loopback
 //     apiserverFlags: [],
+//     keyType: 'rsa',       // or 'ecdsa', which makes handshakes cheaper
 //   });
 //   t.teardown(() => cluster.close());
 //
 //   cluster.name, .dir      unique to this lab; dir holds every log, and goes at close() unless
 //                           APILB_LAB_KEEP is set
 //   cluster.pki             paths: {ca, admin: {cert, key}, node: {cert, key}, server: {cert, key}}
+//   cluster.pki.token       a bearer token for admin
 //   cluster.kubeconfig(user = 'admin' | 'node', server?)  writes one and returns its path; 'node' is
 //                           system:node:node1, and its certificates are given by path
 //   cluster.node            the Host called node1
@@ -76,7 +78,7 @@ class Cluster {
 
   async build() {
     const names = Array.from({ length: MAX_MASTERS }, (_, i) => `m${i + 1}.infra.local`);
-    this.pki = await createPki(join(this.dir, 'pki'), ['api.infra.local', ...names]);
+    this.pki = await createPki(join(this.dir, 'pki'), ['api.infra.local', ...names], this.#options.keyType);
     this.#hub = new Host(this, 'hub', `${SUBNET}.1`);
     await this.#hub.create();
     this.node = new Host(this, 'node1', `${SUBNET}.100`);
@@ -148,7 +150,14 @@ class Cluster {
 export async function startCluster(options = {}) {
   const missing = missingForLab();
   if (missing) throw new Error(missing);
-  const defaults = { masters: 3, start: true, apiPort: 6443, balancerPort: 6444, apiserverFlags: [] };
+  const defaults = {
+    masters: 3,
+    start: true,
+    apiPort: 6443,
+    balancerPort: 6444,
+    apiserverFlags: [],
+    keyType: 'rsa',
+  };
   const cluster = new Cluster({ ...defaults, ...options });
   try {
     await cluster.build();

@@ -41,6 +41,7 @@ export class Master extends Host {
       'tls-cert-file': pki.server.cert,
       'tls-private-key-file': pki.server.key,
       'client-ca-file': pki.ca,
+      'token-auth-file': pki.tokenFile,
       'authorization-mode': 'Node,RBAC',
       'enable-admission-plugins': 'NodeRestriction',
       'service-account-issuer': 'https://api.infra.local',

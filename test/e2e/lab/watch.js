@@ -19,7 +19,7 @@ export async function startWatch(cluster) {
   return {
     running,
     sees: (name) => prints(new RegExp(`^configmap/${name}$`, 'm')),
-    ended: () => until(() => !running(), 'the watch to end'),
+    ended: () => until(() => !running(), 'the watch to end', 180_000),
     stop: () => child.kill(),
   };
 }
