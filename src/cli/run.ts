@@ -6,6 +6,7 @@ import type { Config } from '../config/types.ts';
 import { errorMessage } from '../errors.ts';
 import { createLog } from '../log/logger.ts';
 import type { Signals } from './signals.ts';
+import { allowOptimizing } from './v8.ts';
 import { fingerprint, watchFile } from './watch-file.ts';
 
 export interface RunFlags extends ConfigFlags {
@@ -38,6 +39,8 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
         shutdownMs = config.timeouts.shutdown;
       },
     });
+
+    if (balancer.status().engine === 'stream') allowOptimizing();
 
     // However many signals come during one reload, one more reads the file as it is by then.
     let queued = false;

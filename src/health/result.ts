@@ -34,7 +34,7 @@ export interface Hearer {
 
 /** One kept connection that carries one question at a time. It keeps no deadline; its owner does. */
 export interface Line {
-  /** Never calls `hearer` before returning. */
+  /** Never calls `hearer.done` before returning. */
   ask(question: Question, hearer: Hearer): void;
   /** Drops the connection and any question on it, of which nothing more is heard. */
   hangUp(): void;

@@ -8,7 +8,7 @@ const UNREACHABLE = ['EHOSTUNREACH', 'ENETUNREACH', 'EHOSTDOWN', 'ENETDOWN', 'ET
 export function judgeAnswer({ path, expectBody }: Question, status: number, body: string): ProbeResult {
   if (status === 401 || status === 403) return { kind: 'denied', status };
   if (status >= 200 && status < 300) {
-    if (expectBody === undefined || body.includes(expectBody)) return { kind: 'good' };
+    if (expectBody === undefined || Buffer.from(body, 'latin1').includes(expectBody)) return { kind: 'good' };
     return { kind: 'failed', reason: `${path} answered without ${JSON.stringify(expectBody)}`, checks: [] };
   }
   const checks = Array.from(body.matchAll(/^\[-\]([\w./-]{1,80})/gm), ([, name = '']) => name);

@@ -68,7 +68,11 @@ t.test('an answer is bounded in size and in time', async (t) => {
     response.on('close', () => clearInterval(drip));
   };
   const lb = await probing(t, masters, { timeout: '1s' });
-  const reasons = { endless: /over 64 KiB/, headers: /HEADER_OVERFLOW/, trickle: /no answer within 1 s/ };
+  const reasons = {
+    endless: /over 64 KiB/,
+    headers: /headers are over 16 KiB/,
+    trickle: /no answer within 1 s/,
+  };
   for (const [name, reason] of Object.entries(reasons)) {
     t.ok(
       await until(() => lb.backend(name).state === 'unready' && reason.test(lb.backend(name).reason)),
