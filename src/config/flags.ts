@@ -11,6 +11,7 @@ export interface ConfigFlags {
   kubeconfig?: string;
   adminListen?: string;
   controlSocket?: string;
+  cacheFile?: string;
 }
 
 export interface Override {
@@ -34,6 +35,7 @@ export function toOverrides(flags: ConfigFlags): Override[] {
     { flag: '--kubeconfig', path: ['kubeconfig'], value: absolute(flags.kubeconfig) },
     { flag: '--admin-listen', path: ['admin', 'listen'], value: flags.adminListen },
     { flag: '--control-socket', path: ['admin', 'socket'], value: absolute(flags.controlSocket) },
+    { flag: '--cache-file', path: ['discovery', 'cacheFile'], value: absolute(flags.cacheFile) },
   ];
   return all.filter(({ value }) => value !== undefined);
 }
