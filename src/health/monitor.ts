@@ -61,9 +61,10 @@ export class Monitor {
   ping(): void {
     const backend = this.#backend;
     const { clock } = this.#context;
-    if (this.#ping || clock.now() - this.#lastPingAt < HURRIED_GAP_MS) return;
+    if (!this.#ping && clock.now() - this.#lastPingAt < HURRIED_GAP_MS) return;
+    this.pingedAt ??= clock.now();
+    if (this.#ping) return;
     this.#lastPingAt = clock.now();
-    this.pingedAt ??= this.#lastPingAt;
     const heard = (): void => {
       this.pingedAt = undefined;
       backend.heard(clock.now());

@@ -102,6 +102,14 @@ t.test('a byte on any connection proves life', async (t) => {
   t.same(cut(), {});
 });
 
+t.test('a last byte after the second question delays eviction by timeouts.evict, and no more', async (t) => {
+  const { world, m1, on } = cluster();
+  m1.set('frozen');
+  world.runUntil(() => m1.pings > 0);
+  on('m1')[0].receive();
+  t.ok(world.runUntil(() => on('m1')[0].reason) <= 2200);
+});
+
 t.test('recovery cancels a drain, and the next one starts afresh', async (t) => {
   const { world, m1, cut } = cluster();
   for (const readyz of [failed('x'), GOOD, failed('x'), GOOD]) {
