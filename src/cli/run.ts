@@ -9,6 +9,10 @@ import type { Signals } from './signals.ts';
 import { allowOptimizing } from './v8.ts';
 import { fingerprint, watchFile } from './watch-file.ts';
 
+/** Of `timeouts.shutdown`, leaving the rest for the exit itself. */
+const EXIT_SHARE = 0.95;
+const LEAST_FLUSH_MS = 50;
+
 export interface RunFlags extends ConfigFlags {
   watch?: boolean;
 }
@@ -28,6 +32,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
   }
   const reread = async (): Promise<Config> => noted(await loadConfig(flags));
   let shutdownMs = 0;
+  let exitBy = Infinity;
 
   try {
     const balancer = await Balancer.start(noted(first), {
@@ -63,8 +68,10 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
           logger.info({ signal, connections: balancer.status().connections }, 'stopping');
           void (stopping ? balancer.destroy() : balancer.close()).then(stopped);
           stopping = true;
+          const leftMs = shutdownMs * EXIT_SHARE;
+          exitBy = Math.min(exitBy, systemClock.now() + leftMs);
           // Closing waits for a reload, and that can be stuck on a hung disk.
-          systemClock.after(shutdownMs + 100, stopped);
+          systemClock.after(leftMs, stopped);
         },
       });
     });
@@ -75,6 +82,6 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     logger.fatal(errorMessage(error));
     throw error;
   } finally {
-    await log.close();
+    await log.close(Math.max(exitBy - systemClock.now(), LEAST_FLUSH_MS));
   }
 }

@@ -10,8 +10,8 @@ const STDOUT = 1;
 export interface Log {
   readonly logger: Logger;
   readonly lostLines: () => number;
-  /** Waits a second at most for the last lines to get out. Follow it with `process.exit`. */
-  readonly close: () => Promise<void>;
+  /** Waits `withinMs`, and a second at most, for the last lines to get out. Follow it with `process.exit`. */
+  readonly close: (withinMs?: number) => Promise<void>;
 }
 
 /** The command's log: JSON on standard output, or plain lines when that is a terminal. */
@@ -32,8 +32,8 @@ export function createLog(output: Output = openOutput(STDOUT)): Log {
   return {
     logger,
     lostLines: () => sink.lost,
-    async close() {
-      await sink.drain();
+    async close(withinMs) {
+      await sink.drain(withinMs);
       if (!sink.writing) return;
       // Node joins its thread pool on the way out, so only a signal gets past a write to a hung disk.
       process.once('exit', () => {

@@ -65,7 +65,7 @@ export class Sink {
   }
 
   /** Gives the backlog a bounded time to get out. */
-  async drain(): Promise<void> {
+  async drain(withinMs = CLOSE_MS): Promise<void> {
     const start = performance.now();
     let progressAt = start;
     let written = this.#written;
@@ -74,7 +74,11 @@ export class Sink {
       if (!this.#writing && !this.#retry) return;
       const now = performance.now();
       if (this.#written > written) [written, progressAt] = [this.#written, now];
-      if (now - start > CLOSE_MS || (!this.#writing && now - progressAt > CLOSE_STALLED_MS)) return;
+      if (
+        now - start > Math.min(withinMs, CLOSE_MS) ||
+        (!this.#writing && now - progressAt > CLOSE_STALLED_MS)
+      )
+        return;
       await sleep(CLOSE_POLL_MS);
     }
   }
