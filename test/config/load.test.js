@@ -24,6 +24,7 @@ t.test('flags override the file, and only the keys that they name', async (t) =>
     domain: '',
     adminListen: 'off',
     hostsFile: 'hosts',
+    cacheFile: '/cache.json',
   });
   t.strictSame(
     config.backends.map(({ host }) => host),
@@ -36,6 +37,7 @@ t.test('flags override the file, and only the keys that they name', async (t) =>
     "a file's path starts at the file",
   );
   t.equal(config.resolver.hostsFile, resolve('hosts'), "a flag's path starts at the working folder");
+  t.equal(config.discovery.cacheFile, '/cache.json');
 });
 
 t.test('flags are enough alone, and a mistake in one names it', async (t) => {
