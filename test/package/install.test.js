@@ -62,6 +62,12 @@ async function install(name, args, env) {
   return { folder, stderr, bin: join(folder, 'node_modules/.bin/apilb') };
 }
 
+async function installGlobally(name, ...args) {
+  const prefix = user.folder(name);
+  await user.run(user.home, 'npm', ['install', '--global', '--prefix', prefix, ...args]);
+  return join(prefix, 'bin/apilb');
+}
+
 async function pack(name, ...flags) {
   const folder = user.folder(name);
   const { stdout } = await user.run(clone, 'npm', ['pack', '--json', '--pack-destination', folder, ...flags]);
@@ -110,9 +116,7 @@ await step('without a compiler, neither installing nor packing keeps quiet', asy
 });
 
 await step('the tarball, installed globally with --ignore-scripts, balances on splice', async (t) => {
-  const prefix = user.folder('global');
-  await user.run(user.home, 'npm', ['install', '--global', '--prefix', prefix, '--ignore-scripts', tarball]);
-  await balancesOn(t, join(prefix, 'bin/apilb'), 'splice');
+  await balancesOn(t, await installGlobally('global', '--ignore-scripts', tarball), 'splice');
 });
 
 await step('the tarball needs no compiler, and compiles only if its binary does not load', async (t) => {
@@ -136,8 +140,9 @@ await step('with no binary and no compiler, it installs and balances on stream',
 });
 
 await step('installed from a local git URL, it balances on splice', async (t) => {
-  const { bin } = await install('from-git', [`git+file://${clone}`]);
-  await balancesOn(t, bin, 'splice');
+  const url = `git+file://${clone}`;
+  await balancesOn(t, (await install('from-git', [url])).bin, 'splice');
+  await balancesOn(t, await installGlobally('global-from-git', '--install-links', url), 'splice');
 });
 
 await step('the library works by require, by import and from TypeScript', async (t) => {

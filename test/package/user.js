@@ -23,6 +23,7 @@ export class User {
     npm_config_prefer_offline: 'true',
     npm_config_audit: 'false',
     npm_config_update_notifier: 'false',
+    NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS,
     // Any attempt to download Node's headers fails.
     NODEJS_ORG_MIRROR: 'nowhere:',
   };

@@ -93,10 +93,13 @@ async function addNode(root) {
 /** The build's npm shares this machine's cache, and its registry for what the cache lacks. */
 async function npmVolumes(dir) {
   const setting = (name) => execFileSync('npm', ['config', 'get', name], { encoding: 'utf8' }).trim();
-  const [cache, cafile] = [setting('cache'), setting('cafile')];
+  const cache = setting('cache');
+  const cafile = [setting('cafile'), process.env.NODE_EXTRA_CA_CERTS].find(
+    (file) => file && existsSync(file),
+  );
   const lines = [`registry=${setting('registry')}`, 'cache=/npm/cache', 'prefer-offline=true'];
   const volumes = [`${join(dir, 'npmrc')}:/usr/local/etc/npmrc:ro`, `${cache}:/npm/cache`];
-  if (existsSync(cafile)) {
+  if (cafile) {
     lines.push('cafile=/npm/ca.pem');
     volumes.push(`${cafile}:/npm/ca.pem:ro`);
   }
