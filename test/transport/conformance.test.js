@@ -1,5 +1,7 @@
+import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { promisify } from 'node:util';
 import t from 'tap';
 import { FIRST_FLIGHT_BYTES, RECEIVED, SENT, SPLICED } from '../../src/transport/transport.ts';
 import { collect, descriptors, dial, fate, freePort, pattern, roundTrip, serve } from '../support/sockets.js';
@@ -8,6 +10,15 @@ import { ENGINES, rig } from './rig.js';
 
 const MIB = 1024 * 1024;
 const linuxOnly = { skip: process.platform !== 'linux' && 'reads /proc' };
+
+// Node can't send out-of-band data. Building the addon needs Python anyway.
+const SEND_URGENT = `
+import socket, sys
+peer = socket.create_connection(('127.0.0.1', int(sys.argv[1])))
+peer.sendall(b'.' * ${32 * MIB})
+peer.send(b'!', socket.MSG_OOB)
+peer.sendall(b'tail')
+`;
 
 /** The kernel's rows for the IPv4 connections that have `port` as their own. */
 function kernelRows(port) {
@@ -93,6 +104,32 @@ for (const [name, open] of Object.entries(ENGINES)) {
         t.equal((await collect(ends[to])).bytes.length, 96 * MIB);
       });
     }
+
+    await t.test('more stalled downloads than there are pipes all arrive whole', async (t) => {
+      const { pair, meter } = await rig(t, open);
+      const body = pattern(2 * MIB);
+      const clients = [];
+      while (clients.length < 48) {
+        const { client, server } = await pair();
+        server.end(body);
+        clients.push(client);
+      }
+      await settled(() => meter[RECEIVED]);
+      const results = await Promise.all(clients.map(collect));
+      t.equal(results.filter(({ how, bytes }) => how === 'end' && bytes.equals(body)).length, 48);
+    });
+
+    const spliceOnly = { skip: name === 'stream' && 'libuv does the reading' };
+    await t.test('an urgent mark behind a stall hides none of the bytes after it', spliceOnly, async (t) => {
+      const { port, nextServer, meter } = await rig(t, open);
+      const sender = promisify(execFile)('python3', ['-c', SEND_URGENT, String(port)]);
+      const server = await nextServer();
+      await until(() => meter[SENT] > 0);
+      await settled(() => meter[SENT]);
+      const { bytes, how } = await collect(server);
+      await sender;
+      t.same([how, bytes.length, String(bytes.subarray(-5))], ['end', 32 * MIB + 4, '.tail']);
+    });
 
     await t.test(
       'the tail of small segments reaches a reader that paused, with no further traffic',

@@ -57,7 +57,7 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
       return;
     }
     if (engine->last_wakeup_ns - started_ns < (uint64_t)relay->tuning.turn_ms * 1000000) continue;
-    if (engine->hot_after > HOT_WAKEUPS) engine->hot_after--;
+    if (engine->hot_after > HOT_WAKEUPS) engine->hot_after /= 2;
     return;
   }
 }
@@ -238,6 +238,7 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"turnBytes", &tuning->turn_bytes},
       {"pipeBytes", &tuning->pipe_bytes},
       {"pipes", &tuning->pipes},
+      {"firstReceiveBytes", &tuning->first_receive_bytes},
       {"narrowReceiveBytes", &tuning->narrow_receive_bytes},
       {"narrowUnsentBytes", &tuning->narrow_unsent_bytes},
       {"wideReceiveBytes", &tuning->wide_receive_bytes},
@@ -250,6 +251,9 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"keepaliveCount", &tuning->keepalive_count},
       {"lingerMs", &tuning->linger_ms},
       {"turnMs", &tuning->turn_ms},
+      {"napUs", &tuning->nap_us},
+      {"crowdReports", &tuning->crowd_reports},
+      {"crowdNaps", &tuning->crowd_naps},
   };
   for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
     napi_value value;

@@ -3,7 +3,13 @@
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <unistd.h>
+
+#ifndef SO_BUF_LOCK
+#define SO_BUF_LOCK 72
+#endif
+enum { RECEIVE_LOCKED = 2 };
 
 // Relaying works without any one option, so a refusal is passed over.
 void socket_set(int fd, int level, int name, int value) {
@@ -16,6 +22,40 @@ void socket_prepare(const Relay *relay, int fd) {
   socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, relay->tuning.keepalive_interval_s);
   socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, relay->tuning.keepalive_count);
   socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+// The kernel doubles the figure, and stops tuning the buffer.
+void socket_bound_receive(int fd, int bytes) {
+  socket_set(fd, SOL_SOCKET, SO_RCVBUF, bytes / 2);
+}
+
+// SO_RCVBUF stops at net.core.rmem_max, often 208 KiB. A low-water mark grows an unlocked buffer within
+// the larger limit of automatic tuning: to itself, or before Linux 6.6 to twice that.
+static void resize_receive(int fd, int bytes) {
+  int granted = bytes;
+  socklen_t size = sizeof granted;
+  socket_bound_receive(fd, bytes);
+  getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &granted, &size);
+  if (granted < bytes / 2) {
+    socket_set(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
+    socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, bytes / 2);
+    socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+    socket_set(fd, SOL_SOCKET, SO_BUF_LOCK, RECEIVE_LOCKED);
+  }
+  socket_set(fd, IPPROTO_TCP, TCP_WINDOW_CLAMP, bytes); // or the window would stay as it was
+}
+
+// A write tops up the last queued segment to 64 KiB whatever TCP_NOTSENT_LOWAT says; this heeds it.
+// After a no, epoll reports when there is room.
+bool socket_has_room(int fd) {
+  struct pollfd question = {.fd = fd, .events = POLLOUT};
+  return poll(&question, 1, 0) != 0;
+}
+
+// Splice corks between its batches of pages. If the next batch is then refused for want of room, the
+// corked bytes that take up the room would wait 200 ms for a timer. Setting this option again sends them.
+void socket_uncork(int fd) {
+  socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
 void socket_reset(int fd) {
@@ -63,28 +103,31 @@ static void set_width(const Relay *relay, Link *link, int from, Width width) {
   Side *source = &link->side[from];
   int receive = width == WIDE ? tuning->wide_receive_bytes : tuning->narrow_receive_bytes;
   int unsent = width == WIDE ? tuning->wide_unsent_bytes : tuning->narrow_unsent_bytes;
-  // The kernel doubles SO_RCVBUF and stops tuning it, after which only the clamp lets the window grow.
-  socket_set(source->fd, SOL_SOCKET, SO_RCVBUF, receive / 2);
-  socket_set(source->fd, IPPROTO_TCP, TCP_WINDOW_CLAMP, receive);
+  bool bound_since_dial = from == BACKEND && source->width == UNBOUNDED;
+  if (width == WIDE || !bound_since_dial) resize_receive(source->fd, receive);
   socket_set(link->side[!from].fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, unsent);
   source->width = width;
 }
 
-// A place is taken from a flow that has gone quiet, but not from a stalled one: its buffers are full.
-static bool take_wide_place(Relay *relay, Link *link, int from) {
+// A free place, or else that of a flow that has gone quiet. Not a stalled one's: its buffers are full.
+static int find_wide_place(const Relay *relay) {
+  int found = -1;
   for (int i = 0; i < relay->tuning.wide_flows; i++) {
-    Link *holder = relay->wide[i].link;
-    if (holder) {
-      const Side *other = &holder->side[relay->wide[i].from];
-      bool stalled = other->held || other->readable;
-      if (stalled || relay->now_ms - other->active_ms < (uint64_t)relay->tuning.wide_idle_ms) continue;
-      set_width(relay, holder, relay->wide[i].from, NARROW);
-    }
-    relay->wide[i].link = link;
-    relay->wide[i].from = from;
-    return true;
+    if (!relay->wide[i].link) return i;
+    const Side *other = &relay->wide[i].link->side[relay->wide[i].from];
+    bool stalled = other->held || other->readable;
+    if (!stalled && relay->now_ms - other->active_ms >= (uint64_t)relay->tuning.wide_idle_ms) found = i;
   }
-  return false;
+  return found;
+}
+
+static void widen(Relay *relay, Link *link, int from) {
+  int i = find_wide_place(relay);
+  if (i < 0) return;
+  if (relay->wide[i].link) set_width(relay, relay->wide[i].link, relay->wide[i].from, NARROW);
+  relay->wide[i].link = link;
+  relay->wide[i].from = from;
+  set_width(relay, link, from, WIDE);
 }
 
 // Left alone, the kernel grows a socket's buffers to megabytes, which a stalled reader then fills.
@@ -95,7 +138,7 @@ void width_adjust(Relay *relay, Link *link, int from) {
     set_width(relay, link, from, NARROW);
   if (source->streak < (uint32_t)relay->tuning.wide_after_bytes) return;
   source->streak = 0;
-  if (take_wide_place(relay, link, from)) set_width(relay, link, from, WIDE);
+  widen(relay, link, from);
 }
 
 void width_release(Relay *relay, Link *link, int from) {

@@ -61,6 +61,7 @@ static void flush(Relay *relay, Link *link, int from) {
                          : splice(source->pipe.out, NULL, sink->fd, NULL, source->held, SPLICE_FLAGS);
     size_t size = count_write(link, from, result);
     if (!source->rest) link->meter[METER_SPLICED] += size;
+    if (!source->rest && !sink->writable) socket_uncork(sink->fd);
     source->rest_at += size;
     source->held -= size;
   }
@@ -80,11 +81,12 @@ static size_t copy_once(Relay *relay, Link *link, int from) {
   count_read(link, from, size);
   link_heard(relay, link, from, relay->buffer, size);
 
-  // A short read has emptied the socket, which saves the call that would say so.
+  // A short read has emptied the socket, which saves the call that would say so. An urgent mark also cuts
+  // a read short, and a muted side isn't told of one.
   source->bulk = size == relay->tuning.copy_bytes;
   if (!source->bulk && !source->urgent) {
     source->readable = false;
-    source->at_end = source->hung_up;
+    source->at_end = source->hung_up && !source->muted;
   }
   // The FIN follows at once, and can share the last segment.
   int flags = MSG_NOSIGNAL | (source->at_end && !source->error ? MSG_MORE : 0);
@@ -113,6 +115,11 @@ static size_t splice_once(Relay *relay, Link *link, int from) {
   return 0;
 }
 
+static void rewatch(Relay *relay, Link *link, int from, bool muted) {
+  link->side[from].muted = muted;
+  relay_watch(relay, EPOLL_CTL_MOD, link, from);
+}
+
 // Reads only while everything read so far has been written, which is the backpressure.
 void flow_pump(Relay *relay, Link *link, int from) {
   Side *source = &link->side[from], *sink = &link->side[!from];
@@ -121,13 +128,16 @@ void flow_pump(Relay *relay, Link *link, int from) {
 
   while (source->readable && !source->at_end && !source->held && sink->writable && !sink->error) {
     if (moved >= (size_t)relay->tuning.turn_bytes) {
-      relay_watch(relay, EPOLL_CTL_MOD, link, from);
+      rewatch(relay, link, from, false);
       return;
     }
     bool may_splice = source->bulk && !source->urgent && link->flight_lost;
     if (may_splice && pipe_borrow(relay, &source->pipe)) moved += splice_once(relay, link, from);
+    else if (may_splice && !socket_has_room(sink->fd)) sink->writable = false;
     else moved += copy_once(relay, link, from);
     flush(relay, link, from);
     width_adjust(relay, link, from);
   }
+  bool blocked = source->bulk && source->readable && !source->at_end;
+  if (blocked != source->muted) rewatch(relay, link, from, blocked);
 }

@@ -57,6 +57,7 @@ int link_dial(Relay *relay, Link *link, const Address *target, double *meter) {
   socket_prepare(relay, fd);
   if (!flow_hold(&link->side[CLIENT], link->flight, link->flight_size)) return -ENOMEM;
   if (connect(fd, &target->any, address_size(target)) && errno != EINPROGRESS) return -errno;
+  socket_bound_receive(fd, relay->tuning.first_receive_bytes); // any sooner would fix a small window scale
   int error = relay_watch(relay, EPOLL_CTL_ADD, link, BACKEND);
   if (!error) link->phase = DIALLING;
   return error;

@@ -3,9 +3,16 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+static bool is_loopback(const Address *address) {
+  if (address->any.sa_family == AF_INET) return ntohl(address->v4.sin_addr.s_addr) >> 24 == 127;
+  const struct in6_addr *ip = &address->v6.sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(ip) || (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == 127);
+}
 
 int listener_open(Relay *relay, const Address *address, bool ipv6_only) {
   int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -13,6 +20,8 @@ int listener_open(Relay *relay, const Address *address, bool ipv6_only) {
   socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   if (address->any.sa_family == AF_INET6) socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, ipv6_only);
   socket_prepare(relay, fd); // accepted sockets inherit the options
+  // Loopback has no congestion, and a host's default may pace each segment with a timer, as BBR does.
+  if (is_loopback(address)) setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
 
   bool failed = bind(fd, &address->any, address_size(address)) || listen(fd, INT_MAX);
   int error = failed ? -errno : relay_watch_listener(relay, fd);
@@ -24,12 +33,6 @@ int listener_open(Relay *relay, const Address *address, bool ipv6_only) {
 void listener_close(Relay *relay, int fd) {
   epoll_ctl(relay->epoll, EPOLL_CTL_DEL, fd, NULL);
   close(fd);
-}
-
-static bool is_loopback(const Address *address) {
-  if (address->any.sa_family == AF_INET) return ntohl(address->v4.sin_addr.s_addr) >> 24 == 127;
-  const struct in6_addr *ip = &address->v6.sin6_addr;
-  return IN6_IS_ADDR_LOOPBACK(ip) || (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == 127);
 }
 
 // With no descriptor free, a client would stay queued and the listener ready for ever. The reserve

@@ -36,7 +36,7 @@ void relay_close(Relay *relay) {
 // EPOLL_CTL_MOD makes a socket that is still ready report again, behind the others.
 int relay_watch(Relay *relay, int operation, const Link *link, int side) {
   struct epoll_event event = {
-      .events = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI | EPOLLET,
+      .events = EPOLLOUT | EPOLLRDHUP | EPOLLET | (link->side[side].muted ? 0 : EPOLLIN | EPOLLPRI),
       .data.u64 = TAG(link->serial, link->id << 1 | side),
   };
   return epoll_ctl(relay->epoll, operation, link->side[side].fd, &event) ? -errno : 0;
@@ -47,11 +47,28 @@ int relay_watch_listener(Relay *relay, int fd) {
   return epoll_ctl(relay->epoll, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
 }
 
+// A wake-up costs more than a report. While many connections are busy at once, a short nap lets their
+// reports gather. One busy connection never makes a crowd.
+static int await_reports(Relay *relay, struct epoll_event *reports, int timeout_ms) {
+  int count = 0;
+  if (timeout_ms > 0 && relay->naps_left > 0) {
+    count = epoll_wait(relay->epoll, reports, BATCH, 0);
+    if (count == 0) {
+      relay->naps_left--;
+      nanosleep(&(struct timespec){.tv_nsec = relay->tuning.nap_us * 1000L}, NULL);
+    }
+  }
+  if (count == 0) count = epoll_wait(relay->epoll, reports, BATCH, timeout_ms);
+  if (count == 0) relay->naps_left = 0;
+  if (count >= relay->tuning.crowd_reports) relay->naps_left = relay->tuning.crowd_naps;
+  return count;
+}
+
 // Handles one batch of reports and returns how many there were. None of them emits more than
 // ACCEPT_BURST events, so the queue holds a batch.
 int relay_poll(Relay *relay, int timeout_ms) {
   struct epoll_event reports[BATCH];
-  int count = epoll_wait(relay->epoll, reports, BATCH, timeout_ms);
+  int count = await_reports(relay, reports, timeout_ms);
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   relay->now_ms = (uint64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;

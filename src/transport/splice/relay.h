@@ -26,10 +26,11 @@ enum {
 typedef struct {
   int copy_bytes, flight_bytes, turn_bytes;
   int pipe_bytes, pipes;
-  int narrow_receive_bytes, narrow_unsent_bytes;
+  int first_receive_bytes, narrow_receive_bytes, narrow_unsent_bytes;
   int wide_receive_bytes, wide_unsent_bytes, wide_after_bytes, wide_flows, wide_idle_ms;
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;
   int linger_ms, turn_ms;
+  int nap_us, crowd_reports, crowd_naps;
 } Tuning;
 
 typedef union {
@@ -53,6 +54,7 @@ typedef struct Side {
   bool at_end;   // its FIN has been read
   bool finished; // and passed on
   bool bulk;     // its last read was large, so the next is spliced
+  bool muted;    // its bytes already wait for the other side, so more of them are no news
   Width width;
   int error;
   // Bytes read and not yet written are in `pipe` or at `rest + rest_at`, never both.
@@ -80,6 +82,7 @@ typedef struct {
   Tuning tuning;
   int epoll, reserve_fd;
   uint64_t now_ms, batches, last_accept_batch;
+  int naps_left;
   char *buffer;
 
   Link **links;
@@ -131,6 +134,9 @@ void flow_discard(Relay *relay, Link *link, int from);
 // buffers.c
 void socket_set(int fd, int level, int name, int value);
 void socket_prepare(const Relay *relay, int fd);
+void socket_bound_receive(int fd, int bytes);
+bool socket_has_room(int fd);
+void socket_uncork(int fd);
 void socket_reset(int fd);
 socklen_t address_size(const Address *address);
 bool pipe_borrow(Relay *relay, Pipe *pipe);
