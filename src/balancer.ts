@@ -132,6 +132,10 @@ export class Balancer {
     });
   }
 
+  get closedConnections(): number {
+    return this.#proxy.closedConnections;
+  }
+
   status(): Status {
     const { backends } = this.#pool;
     return {

@@ -5,6 +5,7 @@ import { loadConfig, type ConfigFlags } from '../config/load.ts';
 import type { Config } from '../config/types.ts';
 import { errorMessage } from '../errors.ts';
 import { createLog } from '../log/logger.ts';
+import { watchChurn } from './churn.ts';
 import type { Signals } from './signals.ts';
 import { allowOptimizing } from './v8.ts';
 import { fingerprint, watchFile } from './watch-file.ts';
@@ -46,6 +47,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     });
 
     if (balancer.status().engine === 'stream') allowOptimizing();
+    const churn = watchChurn(() => balancer.closedConnections, systemClock, allowOptimizing);
 
     // However many signals come during one reload, one more reads the file as it is by then.
     let queued = false;
@@ -76,6 +78,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
       });
     });
     watcher?.cancel();
+    churn.cancel();
     logger.info('stopped');
     return 0;
   } catch (error) {

@@ -24,6 +24,7 @@ export class Proxy implements Acceptor, SessionHost {
   readonly observer: Observer;
   logsConnections = false;
   limit = 0;
+  closedConnections = 0;
   readonly #logger: Logger;
   readonly #warnings: Throttle;
   readonly #handshakes: Patrol<Session>;
@@ -93,6 +94,7 @@ export class Proxy implements Acceptor, SessionHost {
     this.#handshakes.delete(session);
     this.#quiet.delete(session);
     if (!session.link.fromLoopback) this.#outsiders--;
+    this.closedConnections++;
     if (--this.#open === 0) this.#onEmpty?.();
     this.observer.closed(session.backend?.name ?? '', reason);
     if (reason === 'shed' || reason === 'no_backend') this.#warn(reason);
