@@ -1,5 +1,5 @@
 import { readSync } from 'node:fs';
-import type { Socket } from 'node:net';
+import { Socket } from 'node:net';
 import { errorCode } from '../../errors.ts';
 
 const scratch = Buffer.alloc(1);
@@ -25,4 +25,12 @@ export function resetSocket(socket: Socket): void {
     // libuv refuses a reset, and leaks the socket, while a shutdown is under way.
     socket.once('finish', () => socket.resetAndDestroy());
   } else socket.resetAndDestroy();
+}
+
+/**
+ * Socket's constructor copies its options and adds to the copy. While V8 has seen only a few shapes of
+ * options there, each copy gets a hidden class of its own, and every read of it misses the caches.
+ */
+export function primeSocketConstructor(): void {
+  for (let i = 0; i < 32; i++) new Socket({ [`shape${i}`]: true }).destroy();
 }
