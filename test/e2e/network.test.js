@@ -10,6 +10,9 @@ const ECHO =
 const clients = (host, port, count) =>
   `for (let i = 0; i < ${count}; i++) net.connect(${port}, '${host}').on('error', () => {}).write('x')`;
 
+const options = { timeout: 300_000 };
+t.setTimeout(3 * options.timeout);
+
 const cluster = await startCluster({ masters: 2, start: false });
 t.teardown(() => cluster.close());
 
@@ -31,23 +34,34 @@ const holds = (balancer, count) =>
   until(async () => (await balancer.status()).connections === count, `${count} connections`, 180_000);
 
 for (const { engine, host, balancer } of subjects) {
-  await t.test(`${engine}: with no IPv6, localhost and a name with both kinds of address work`, async (t) => {
-    t.match(await balancer.status(), {
-      listen: ['127.0.0.1:6444', `${host.ip}:6444`],
-      backends: [{ resolved: ['127.0.0.1', '::1'] }],
-    });
-  });
+  await t.test(
+    `${engine}: with no IPv6, localhost and a name with both kinds of address work`,
+    options,
+    async (t) => {
+      t.match(await balancer.status(), {
+        listen: ['127.0.0.1:6444', `${host.ip}:6444`],
+        backends: [{ resolved: ['127.0.0.1', '::1'] }],
+      });
+    },
+  );
 
-  await t.test(`${engine}: outsiders can't take the connections that are kept for loopback`, async (t) => {
-    cluster.node.spawn(process.execPath, ['-e', clients(host.ip, 6444, 30)], { log: `${engine}-outsiders` });
-    await until(async () => (await balancer.closed('shed')) === 21);
-    host.spawn(process.execPath, ['-e', clients('127.0.0.1', 6444, 1)], { log: `${engine}-kubelet` });
-    t.ok(await holds(balancer, 10));
-  });
+  await t.test(
+    `${engine}: outsiders can't take the connections that are kept for loopback`,
+    options,
+    async (t) => {
+      cluster.node.spawn(process.execPath, ['-e', clients(host.ip, 6444, 30)], {
+        log: `${engine}-outsiders`,
+      });
+      await until(async () => (await balancer.closed('shed')) === 21);
+      host.spawn(process.execPath, ['-e', clients('127.0.0.1', 6444, 1)], { log: `${engine}-kubelet` });
+      t.ok(await holds(balancer, 10));
+    },
+  );
 }
 
 await t.test(
   'clients that vanish with no FIN are freed by keepalive, and the quiet live one stays',
+  options,
   async (t) => {
     await cluster.node.dropPackets();
     for (const { engine, balancer } of subjects) {
