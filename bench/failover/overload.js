@@ -48,6 +48,8 @@ async function run(lab) {
   const seen = {};
   for (const name of lab.names) {
     const balancers = await startBalancers(lab.place, Array(BALANCERS).fill(name), { backends });
+    // The apiservers are slower in their first storm, whoever sends it.
+    if (name === lab.names[0]) await storm(lab, balancers, limit);
     const [storms, controls] = [[], []];
     for (let i = 0; i < lab.repeats; i++) {
       const order = i % 2 === 0 ? [false, true] : [true, false];

@@ -8,6 +8,11 @@ export const PROMPT_MS = 500;
 const FORBIDDEN_MS = 10_000;
 /** How long an evicted master must answer promptly before it is trusted again. */
 const PROBATION_MS = 10_000;
+/**
+ * An apiserver asks etcd about once a second, waits 2 s, and meanwhile gives other probes its last
+ * verdict. So a failure that we are told of promptly is at least this old.
+ */
+const ETCD_VERDICT_AGE_MS = 1000;
 
 type Verdict = Exclude<BackendState, 'unresolved' | 'looping'>;
 type Thresholds = Pick<HealthCheckConfig, 'rise' | 'fall'>;
@@ -22,7 +27,7 @@ export class Health {
   answeredAskAt = -Infinity;
   /** When it last failed or was slow. */
   blemishedAt = -Infinity;
-  /** When the first of an unbroken run of probes that found etcd failing was sent. */
+  /** When its etcd checks began an unbroken run of failures, at the latest. */
   etcdFailingSince: number | undefined;
   /** When it last came back from being out. */
   returnedAt = -Infinity;
@@ -80,7 +85,8 @@ export class Health {
     }
     if (result.kind !== 'timeout') {
       const etcd = result.kind === 'failed' && result.checks.some((check) => check.startsWith('etcd'));
-      this.etcdFailingSince = etcd ? (this.etcdFailingSince ?? askedAt) : undefined;
+      const began = Math.min(askedAt, now - ETCD_VERDICT_AGE_MS);
+      this.etcdFailingSince = etcd ? (this.etcdFailingSince ?? began) : undefined;
     }
     const forbidden = result.kind === 'denied' && result.status === 403;
     this.#forbiddenSince = forbidden ? (this.#forbiddenSince ?? now) : undefined;

@@ -15,6 +15,7 @@ export interface MonitorContext {
   readonly policy: Policy;
   random(): number;
   openLine(): Line;
+  hasWitness(troubled: Backend, since: number): boolean;
   /** `result` is absent when only a deadline has passed or a second question has ended. */
   observed(backend: Backend, result?: ProbeResult, ms?: number): void;
 }
@@ -31,6 +32,7 @@ export class Monitor {
   #ping: Inquiry | undefined;
   #lastPingAt = -Infinity;
   #lastProbeAt = -Infinity;
+  #restUntil = -Infinity;
   /** Until the next probe, or until the present one is overdue. */
   #timer: Timer | undefined;
 
@@ -48,7 +50,9 @@ export class Monitor {
     this.#timer?.cancel();
     if (this.#backend.targets.length === 0) return;
     const dueAt = this.#lastProbeAt + policy.healthCheck.interval * (1 - JITTER * this.#context.random());
-    this.#timer = clock.after(Math.max(dueAt - clock.now(), 0), () => this.#send());
+    this.#timer = clock.after(Math.max(Math.max(dueAt, this.#restUntil) - clock.now(), 0), () =>
+      this.#send(),
+    );
   }
 
   /** Probes now, if it hasn't been since `since`. With a long interval, a witness would come too late. */
@@ -129,9 +133,16 @@ export class Monitor {
       if (vouching && passed) this.#lastProbeAt = -Infinity;
       const seen = vouching && passed ? ({ kind: 'local', reason: '' } as const) : result;
       backend.health.observe(seen, now, this.#context.policy.healthCheck);
+      if (result.kind === 'timeout' && this.#isBusyLikeTheRest(sentAt, now))
+        this.#restUntil = now + (now - sentAt);
       this.schedule();
       this.#context.observed(backend, seen, now - sentAt);
     });
+  }
+
+  /** The next probe would cost it a handshake, from every node at once, and could move no client. */
+  #isBusyLikeTheRest(since: number, now: number): boolean {
+    return this.#backend.heardAt(now) > since && !this.#context.hasWitness(this.#backend, since);
   }
 
   #inquire(

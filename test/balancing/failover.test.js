@@ -136,12 +136,38 @@ t.test('a master that alone loses etcd is avoided within 2.2 s and evicted withi
     Object.assign(m1, { readyz: failed('etcd', 'etcd-readiness'), probeMs });
     const avoidedMs = world.runUntil(() => world.states.m1 === 'unready');
     const evictedMs = avoidedMs + world.runUntil(() => on('m1')[0].reason === 'evicted_etcd');
-    t.ok(avoidedMs <= 2200 && evictedMs >= 5000 && evictedMs <= 8000, `${avoidedMs}, ${evictedMs} ms`);
+    t.ok(avoidedMs <= 2200 && evictedMs >= 4000 && evictedMs <= 8000, `${avoidedMs}, ${evictedMs} ms`);
     t.same(
       [cut(), world.flips.filter((flip) => flip.startsWith('m1'))],
       [{ m1: 10 }, ['m1 ready', 'm1 unready']],
     );
   }
+});
+
+t.test("it is evicted within 8 s even when other nodes' probes keep its verdict on etcd stale", async (t) => {
+  for (let seed = 1; seed <= 8; seed++) {
+    const { world, m1, on } = cluster({}, seed);
+    world.time.after(2900, () => (m1.readyz = failed('etcd')));
+    t.ok(world.runUntil(() => on('m1')[0].reason === 'evicted_etcd') <= 8000);
+  }
+});
+
+t.test('when all are too busy to answer probes but serve on, probes rest between timeouts', async (t) => {
+  const probesInAMinute = (busy) => {
+    const { world, m1, cut } = cluster();
+    for (const name of busy) world.master(name).readyz = undefined;
+    const before = m1.probes;
+    for (let second = 0; second < 60; second++) {
+      for (const link of world.clients) if (!link.reason) link.receive();
+      world.run(1000);
+    }
+    const probes = m1.probes - before;
+    for (const name of busy) world.master(name).readyz = GOOD;
+    world.runUntil(() => world.states.m1 === 'ready', 12_000);
+    return { probes, cut: cut() };
+  };
+  t.same(probesInAMinute(ALL), { probes: 6, cut: {} });
+  t.ok(probesInAMinute(['m1']).probes > 9, 'but not while there is a witness');
 });
 
 t.test('a short loss of etcd evicts nothing', async (t) => {
