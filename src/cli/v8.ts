@@ -6,11 +6,14 @@ const OPTIMIZERS = ['turbofan', 'maglev'];
 export function favourMemory(): void {
   // Under load, the young generation would grow by tens of MiB.
   setFlagsFromString('--semi-space-growth-factor=1');
+  // And the old one would gather 8 MiB of garbage between collections.
+  setFlagsFromString('--optimize-for-size');
   // The optimizing compilers' own code and arenas come to several MiB.
   for (const optimizer of OPTIMIZERS) setFlagsFromString(`--no-${optimizer}`);
 }
 
 /** For when JavaScript is on the hot path: at every read on the stream engine, or under churn. */
 export function allowOptimizing(): void {
+  setFlagsFromString('--no-optimize-for-size');
   setFlagsFromString('--turbofan');
 }
