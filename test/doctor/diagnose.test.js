@@ -153,7 +153,7 @@ t.test('a certificate that lacks the name that clients dial, or has only a Commo
 });
 
 t.test("a certificate that is expiring or expired, a master's or the probes'", async (t) => {
-  const [soon, past] = [5, -1].map((days) => ca.issue({ names: [NAME], days }));
+  const [soon, past] = [5, 0].map((days) => ca.issue({ names: [NAME], days }));
   const backends = [(await master(t, undefined, soon)).address, (await master(t, undefined, past)).address];
   const user = { 'client-certificate-data': base64(soon.cert), 'client-key-data': base64(soon.key) };
   only(
