@@ -7,7 +7,7 @@ import { errorMessage } from '../errors.ts';
 import { createLog } from '../log/logger.ts';
 import { watchChurn } from './churn.ts';
 import type { Signals } from './signals.ts';
-import { allowOptimizing } from './v8.ts';
+import { allowOptimizing, collectEarly } from './v8.ts';
 import { fingerprint, watchFile } from './watch-file.ts';
 
 /** Of `timeouts.shutdown`, leaving the rest for the exit itself. */
@@ -47,6 +47,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     });
 
     if (balancer.status().engine === 'stream') allowOptimizing();
+    else collectEarly();
     const churn = watchChurn(() => balancer.closedConnections, systemClock, allowOptimizing);
 
     // However many signals come during one reload, one more reads the file as it is by then.

@@ -6,10 +6,13 @@ const OPTIMIZERS = ['turbofan', 'maglev'];
 export function favourMemory(): void {
   // Under load, the young generation would grow by tens of MiB.
   setFlagsFromString('--semi-space-growth-factor=1');
-  // And the old one would gather 8 MiB of garbage between collections.
-  setFlagsFromString('--optimize-for-size');
   // The optimizing compilers' own code and arenas come to several MiB.
   for (const optimizer of OPTIMIZERS) setFlagsFromString(`--no-${optimizer}`);
+}
+
+/** The old generation would gather 8 MiB of garbage between collections. Left until start-up is over. */
+export function collectEarly(): void {
+  setFlagsFromString('--optimize-for-size');
 }
 
 /** For when JavaScript is on the hot path: at every read on the stream engine, or under churn. */
