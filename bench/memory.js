@@ -66,7 +66,7 @@ await benchmark(definition, async (options) => {
       ([key, label, unit, goal]) => [
         label,
         goal ?? '',
-        ...names.map((name) => figure(results[name][key] / unit)),
+        ...names.map((name) => figure(Number((results[name][key] / unit).toFixed(4)))),
       ],
     ),
   };

@@ -9,6 +9,7 @@ import { median } from '../lib/stats.js';
 import { kernelBytes } from './kernel.js';
 
 const STARTS = 9;
+const SAMPLES_AT_500 = 3;
 const WARM_UP_CONNECTIONS = 2000;
 const OPENING_AT_ONCE = 16;
 const STORM_WIDTH = 1000;
@@ -46,28 +47,48 @@ async function startUp(start) {
   return { startMs: median(times) };
 }
 
-async function idle(start, seconds) {
-  const { pid, port } = await start();
-  const sockets = [];
-  const hold = (count) => fill(sockets, count, () => download(port, SIZES.small));
-  await hold(10);
-  const result = { cpuAt10: await corePercent(pid, seconds), resident: residentBytes(pid) };
-
+/** Takes a process that holds ten connections through each of `counts`. */
+async function grow({ pid, port }, sockets, counts) {
   // Compiling the code for a connection is paid once, so it isn't a cost of the first 500.
   await repeat(OPENING_AT_ONCE, atMost(WARM_UP_CONNECTIONS), () => oneRequest(port));
   await sleep(SETTLE_MS);
   const base = { bytes: residentBytes(pid), descriptors: descriptors(pid), connections: sockets.length };
-  for (const count of [500, 5000]) {
-    await hold(count);
+  const result = {};
+  for (const count of counts) {
+    await fill(sockets, count, () => download(port, SIZES.small));
     await sleep(SETTLE_MS);
     const added = count - base.connections;
     result[`residentAt${count}`] = residentBytes(pid);
     result[`bytesEachAt${count}`] = (residentBytes(pid) - base.bytes) / added;
     result[`descriptorsEachAt${count}`] = (descriptors(pid) - base.descriptors) / added;
   }
-  result.cpuAt5000 = await corePercent(pid, seconds);
-  closeAll(sockets);
   return result;
+}
+
+async function withTenConnections(start, measure) {
+  const subject = await start();
+  const sockets = [];
+  await fill(sockets, 10, () => download(subject.port, SIZES.small));
+  const result = await measure(subject, sockets);
+  closeAll(sockets);
+  await subject.stop();
+  return result;
+}
+
+async function idle(start, seconds) {
+  const result = await withTenConnections(start, async (subject, sockets) => ({
+    cpuAt10: await corePercent(subject.pid, seconds),
+    resident: residentBytes(subject.pid),
+    ...(await grow(subject, sockets, [500, 5000])),
+    cpuAt5000: await corePercent(subject.pid, seconds),
+  }));
+  // 500 connections take less than a garbage-collected heap moves by itself, so once isn't enough.
+  const samplesAt500 = [result.bytesEachAt500];
+  while (samplesAt500.length < SAMPLES_AT_500) {
+    const again = await withTenConnections(start, (subject, sockets) => grow(subject, sockets, [500]));
+    samplesAt500.push(again.bytesEachAt500);
+  }
+  return { ...result, samplesAt500, bytesEachAt500: median(samplesAt500) };
 }
 
 async function storm(start, seconds) {
