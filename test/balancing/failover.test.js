@@ -43,6 +43,26 @@ for (const mode of ['frozen', 'dropped']) {
   });
 }
 
+t.test(
+  "a freeze just after everyone's trouble is acted on once another has been clean for 10 s",
+  async (t) => {
+    const { world, m1, cut } = cluster({ balance: 'round-robin' });
+    for (const name of ALL) world.master(name).readyz = failed('etcd');
+    world.run(12_000);
+    for (const name of ALL) world.master(name).readyz = GOOD;
+    const recoveredAt = world.now;
+    world.runUntil(() => ALL.every((name) => world.states[name] === 'ready'));
+    world.run(1000);
+    m1.set('frozen');
+    const stuck = world.watches(3).find((link) => link.master === 'm1');
+
+    world.run(recoveredAt + 8500 - world.now);
+    t.same([stuck.dialled.length, cut()], [1, {}], 'nothing moves without a witness');
+    world.run(3000);
+    t.same([stuck.dialled.length, stuck.reason, cut()], [2, undefined, { m1: 10 }]);
+  },
+);
+
 t.test('an evicted master returns only after 10 s of prompt probes', async (t) => {
   const { world, m1 } = cluster();
   m1.set('frozen');

@@ -7,6 +7,9 @@ import { startWatch } from './lab/watch.js';
 // Well past the 5 s after which a master that alone had lost etcd would be evicted.
 const ETCD_STALL_MS = 12_000;
 const FORCED = 'evicted_\\w+|drained';
+// A handshake leaves a frozen master only once another has been prompt for 10 s. After an earlier test's
+// fault, or on a busy machine, that is later than the default limit of 9 s.
+const CONFIG = 'backends: [m1, m2, m3]\ntimeouts: { handshake: 3m }\n';
 const options = { timeout: 600_000 };
 t.setTimeout(4 * options.timeout);
 
@@ -14,12 +17,23 @@ let cluster;
 let balancer;
 t.before(async () => {
   cluster = await startCluster({ apiserverFlags: ['--shutdown-delay-duration=5s'] });
-  balancer = await startBalancer(cluster, cluster.node, 'backends: [m1, m2, m3]\n');
+  balancer = await startBalancer(cluster, cluster.node, CONFIG);
 });
 t.teardown(() => cluster?.close());
 t.beforeEach(() => balancer.allReady());
 
 const create = (name) => cluster.kubectl(['create', 'configmap', name]);
+
+/** With curl, because kubectl allows a handshake only 10 s. */
+function createPatiently(name) {
+  const { ca, admin } = cluster.pki;
+  const url = 'https://api.infra.local:6444/api/v1/namespaces/default/configmaps';
+  const args = ['-sSf', '--cacert', ca, '--cert', admin.cert, '--key', admin.key, url];
+  return cluster.node.run('curl', [...args, '--json', JSON.stringify({ metadata: { name } })], {
+    timeoutMs: options.timeout,
+  });
+}
+
 const connections = async () => (await balancer.status()).backends.map((backend) => backend.connections);
 
 /** One watch on each master, in the masters' order. */
@@ -70,7 +84,7 @@ t.test('a frozen master loses its watch, and the others keep theirs', options, a
   frozen.signal('SIGSTOP');
   t.teardown(() => frozen.signal('SIGCONT'));
   await t.resolves(
-    Promise.all([1, 2, 3, 4, 5, 6].map((i) => create(`frozen-${i}`))),
+    Promise.all([1, 2, 3, 4, 5, 6].map((i) => createPatiently(`frozen-${i}`))),
     'writes begun now succeed',
   );
   await frozenWatch.ended();
