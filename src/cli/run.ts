@@ -1,5 +1,5 @@
 import { Balancer } from '../balancer.ts';
-import { systemClock } from '../clock.ts';
+import { systemClock, type Timer } from '../clock.ts';
 import { ConfigError } from '../config/error.ts';
 import { loadConfig, type ConfigFlags } from '../config/load.ts';
 import type { Config } from '../config/types.ts';
@@ -46,9 +46,12 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
       },
     });
 
+    let churn: Timer | undefined;
     if (balancer.status().engine === 'stream') allowOptimizing();
-    else collectEarly();
-    const churn = watchChurn(() => balancer.closedConnections, systemClock, allowOptimizing);
+    else {
+      collectEarly();
+      churn = watchChurn(() => balancer.closedConnections, systemClock, allowOptimizing);
+    }
 
     // However many signals come during one reload, one more reads the file as it is by then.
     let queued = false;
@@ -79,7 +82,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
       });
     });
     watcher?.cancel();
-    churn.cancel();
+    churn?.cancel();
     logger.info('stopped');
     return 0;
   } catch (error) {

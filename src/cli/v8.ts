@@ -6,7 +6,7 @@ const OPTIMIZERS = ['turbofan', 'maglev'];
 export function favourMemory(): void {
   // Under load, the young generation would grow by tens of MiB.
   setFlagsFromString('--semi-space-growth-factor=1');
-  // The optimizing compilers' own code and arenas come to several MiB.
+  // The optimizing compilers' own code and arenas come to about 10 MiB.
   for (const optimizer of OPTIMIZERS) setFlagsFromString(`--no-${optimizer}`);
 }
 
