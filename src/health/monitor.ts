@@ -49,10 +49,9 @@ export class Monitor {
     const { clock, policy } = this.#context;
     this.#timer?.cancel();
     if (this.#backend.targets.length === 0) return;
-    const dueAt = this.#lastProbeAt + policy.healthCheck.interval * (1 - JITTER * this.#context.random());
-    this.#timer = clock.after(Math.max(Math.max(dueAt, this.#restUntil) - clock.now(), 0), () =>
-      this.#send(),
-    );
+    const intervalMs = policy.healthCheck.interval * (1 - JITTER * this.#context.random());
+    const dueAt = Math.max(this.#lastProbeAt + intervalMs, this.#restUntil);
+    this.#timer = clock.after(Math.max(dueAt - clock.now(), 0), () => this.#send());
   }
 
   /** Probes now, if it hasn't been since `since`. With a long interval, a witness would come too late. */

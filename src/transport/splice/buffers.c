@@ -103,8 +103,8 @@ static void set_width(const Relay *relay, Link *link, int from, Width width) {
   Side *source = &link->side[from];
   int receive = width == WIDE ? tuning->wide_receive_bytes : tuning->narrow_receive_bytes;
   int unsent = width == WIDE ? tuning->wide_unsent_bytes : tuning->narrow_unsent_bytes;
-  bool bound_since_dial = from == BACKEND && source->width == UNBOUNDED;
-  if (width == WIDE || !bound_since_dial) resize_receive(source->fd, receive);
+  bool already_smaller = width == NARROW && from == BACKEND && source->width == INITIAL;
+  if (!already_smaller) resize_receive(source->fd, receive);
   socket_set(link->side[!from].fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, unsent);
   source->width = width;
 }
@@ -134,7 +134,7 @@ static void widen(Relay *relay, Link *link, int from) {
 void width_adjust(Relay *relay, Link *link, int from) {
   Side *source = &link->side[from];
   source->active_ms = relay->now_ms;
-  if (source->width == UNBOUNDED && source->written >= (uint64_t)relay->tuning.copy_bytes)
+  if (source->width == INITIAL && source->written >= (uint64_t)relay->tuning.copy_bytes)
     set_width(relay, link, from, NARROW);
   if (source->streak < (uint32_t)relay->tuning.wide_after_bytes) return;
   source->streak = 0;
@@ -145,5 +145,5 @@ void width_release(Relay *relay, Link *link, int from) {
   if (link->side[from].width == WIDE)
     for (int i = 0; i < relay->tuning.wide_flows; i++)
       if (relay->wide[i].link == link && relay->wide[i].from == from) relay->wide[i].link = NULL;
-  link->side[from].width = UNBOUNDED;
+  link->side[from].width = INITIAL;
 }

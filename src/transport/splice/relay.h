@@ -43,7 +43,8 @@ typedef struct {
   int out, in;
 } Pipe;
 
-typedef enum { UNBOUNDED, NARROW, WIDE } Width;
+// At first a client's socket has the kernel's own buffers, and a backend's the small one from its dial.
+typedef enum { INITIAL, NARROW, WIDE } Width;
 
 // One socket, and the flow of bytes that is read from it.
 typedef struct Side {
