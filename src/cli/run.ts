@@ -1,14 +1,14 @@
 import { Balancer } from '../balancer.ts';
 import { systemClock, type Timer } from '../clock.ts';
 import { ConfigError } from '../config/error.ts';
-import { loadConfig, type ConfigFlags } from '../config/load.ts';
+import { loadConfig, type ConfigFlags, type LoadedConfig } from '../config/load.ts';
 import type { Config } from '../config/types.ts';
 import { errorMessage } from '../errors.ts';
 import { createLog } from '../log/logger.ts';
 import { watchChurn } from './churn.ts';
+import { ConfigFiles } from './config-files.ts';
 import type { Signals } from './signals.ts';
 import { allowOptimizing, collectEarly } from './v8.ts';
-import { fingerprint, watchFile } from './watch-file.ts';
 
 /** Of `timeouts.shutdown`, leaving the rest for the exit itself. */
 const EXIT_SHARE = 0.95;
@@ -19,19 +19,20 @@ export interface RunFlags extends ConfigFlags {
 }
 
 export async function run(flags: RunFlags, signals: Signals): Promise<number> {
-  const watched = flags.watch ? flags.config : undefined;
-  if (flags.watch && watched === undefined) throw new ConfigError('--watch needs a file: add --config FILE');
-  const seen = watched === undefined ? '' : await fingerprint(watched);
-  const first = await loadConfig(flags);
+  if (flags.watch && flags.config === undefined)
+    throw new ConfigError('--watch needs a file: add --config FILE');
+  const files = new ConfigFiles();
+  const load = (): Promise<LoadedConfig> => files.track((beforeRead) => loadConfig(flags, beforeRead));
+  const first = await load();
   const log = createLog();
   const { logger } = log;
   logger.level = first.config.log.level;
 
-  function noted({ config, notes }: { config: Config; notes: string[] }): Config {
+  function noted({ config, notes }: LoadedConfig): Config {
     for (const note of notes) logger.warn(note);
     return config;
   }
-  const reread = async (): Promise<Config> => noted(await loadConfig(flags));
+  const reread = async (): Promise<Config> => noted(await load());
   let shutdownMs = 0;
   let exitBy = Infinity;
 
@@ -64,7 +65,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
       };
       balancer.reload(read).catch(() => undefined); // it has been logged
     };
-    const watcher = watched === undefined ? undefined : watchFile(watched, seen, systemClock, reload);
+    const watcher = flags.watch ? files.watch(systemClock, reload) : undefined;
 
     await new Promise<void>((stopped) => {
       let stopping = false;

@@ -4,6 +4,9 @@ import { readText } from './text.ts';
 
 export const MAX_CONFIG_BYTES: number = 2 ** 20;
 
+/** Is told of each file or folder that a config is about to be read from. */
+export type BeforeRead = (path: string) => Promise<void>;
+
 const READ_FAILURES: Record<string, string> = {
   ENOENT: 'no such file',
   ENOTDIR: 'no such file',
@@ -12,7 +15,8 @@ const READ_FAILURES: Record<string, string> = {
 };
 
 /** The text of a config file of any format. Every failure is a ConfigError. */
-export async function readConfigFile(file: string): Promise<string> {
+export async function readConfigFile(file: string, beforeRead?: BeforeRead): Promise<string> {
+  await beforeRead?.(file);
   let text;
   try {
     text = await readText(file, MAX_CONFIG_BYTES);

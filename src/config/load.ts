@@ -1,5 +1,6 @@
 import { dirname, resolve } from 'node:path';
 import { ConfigError, type KeyPath } from './error.ts';
+import type { BeforeRead } from './file.ts';
 import { applyOverrides, flagFor, toOverrides, type ConfigFlags } from './flags.ts';
 import { parseConfig } from './parse.ts';
 import type { Source } from './source.ts';
@@ -22,11 +23,11 @@ export function configFromSource(source: Source, file: string, flags: ConfigFlag
 }
 
 /** The config that a file (YAML, JSON, HAProxy or nginx, told by its content) and the flags add up to. */
-export async function loadConfig(flags: ConfigFlags): Promise<LoadedConfig> {
+export async function loadConfig(flags: ConfigFlags, beforeRead?: BeforeRead): Promise<LoadedConfig> {
   if (flags.config !== undefined) {
     if (flags.config === '') throw new ConfigError('--config: expected a file, got ""');
     const { readSource } = await import('./source.ts');
-    const source = await readSource(flags.config);
+    const source = await readSource(flags.config, beforeRead);
     return { config: configFromSource(source, flags.config, flags), notes: source.notes };
   }
   if (!flags.backend?.length) {

@@ -1,5 +1,5 @@
 import { ConfigError, type KeyPath } from './error.ts';
-import { readConfigFile } from './file.ts';
+import { readConfigFile, type BeforeRead } from './file.ts';
 import { isSection } from './nodes.ts';
 import { readYaml } from './yaml.ts';
 
@@ -23,13 +23,13 @@ function formatOf(text: string): Source['format'] {
   return /^[ \t]*(include|load_module|worker_processes|user)[ \t].*;/m.test(code) ? 'nginx' : 'apilb';
 }
 
-export async function readSource(file: string): Promise<Source> {
-  const text = await readConfigFile(file);
+export async function readSource(file: string, beforeRead?: BeforeRead): Promise<Source> {
+  const text = await readConfigFile(file, beforeRead);
   switch (formatOf(text)) {
     case 'HAProxy':
       return (await import('./haproxy/translate.ts')).translateHaproxy(text, file);
     case 'nginx':
-      return (await import('./nginx/translate.ts')).translateNginx(text, file);
+      return (await import('./nginx/translate.ts')).translateNginx(text, file, beforeRead);
     case 'apilb':
       return fromYaml(text, file);
   }

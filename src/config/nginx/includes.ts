@@ -2,20 +2,21 @@ import { readdir } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
 import { errorCode, errorMessage } from '../../errors.ts';
 import { printable } from '../error.ts';
-import { readConfigFile } from '../file.ts';
+import { readConfigFile, type BeforeRead } from '../file.ts';
 import { fail, MAX_DIRECTIVES } from '../import/directive.ts';
 import type { Translation } from '../import/translation.ts';
 import { parseBlocks, type Block } from './parser.ts';
 
 const MAX_INCLUDES = 64;
 
-async function matchingFiles(include: Block, pattern: string): Promise<string[]> {
+async function matchingFiles(include: Block, pattern: string, beforeRead?: BeforeRead): Promise<string[]> {
   if (!/[*?[]/.test(pattern)) return [pattern];
   const [folder, name] = [dirname(pattern), basename(pattern)];
   const [prefix = '', suffix, ...more] = name.split('*');
   if (suffix === undefined || more.length > 0 || /[*?[]/.test(folder + prefix + suffix)) {
     fail(include, 'include: only one *, in the name of the file, is supported');
   }
+  await beforeRead?.(folder);
   const names = await readdir(folder).catch((error: unknown) =>
     errorCode(error) === 'ENOENT'
       ? []
@@ -31,7 +32,12 @@ async function matchingFiles(include: Block, pattern: string): Promise<string[]>
 }
 
 /** The file's blocks with each `include` replaced by what it names. Relative paths start at `file`'s folder. */
-export async function readWithIncludes(out: Translation, text: string, file: string): Promise<Block[]> {
+export async function readWithIncludes(
+  out: Translation,
+  text: string,
+  file: string,
+  beforeRead?: BeforeRead,
+): Promise<Block[]> {
   let includes = 0;
   let directives = 0;
 
@@ -39,14 +45,16 @@ export async function readWithIncludes(out: Translation, text: string, file: str
     const [pattern = ''] = include.args;
     // These hold nothing that bears on proxying, and are often absent where apilb runs.
     const isBoilerplate = /(^|\/)(mime\.types$|modules(-enabled)?\/)/.test(pattern);
-    const paths = isBoilerplate ? [] : await matchingFiles(include, resolve(dirname(file), pattern));
+    const paths = isBoilerplate
+      ? []
+      : await matchingFiles(include, resolve(dirname(file), pattern), beforeRead);
     if (paths.length === 0)
       out.ignore(include, `include ${pattern}`, isBoilerplate ? undefined : 'it matches no file');
     const blocks: Block[] = [];
     for (const path of paths) {
       if (++includes > MAX_INCLUDES)
         fail(include, `include: more than the limit of ${MAX_INCLUDES} files; does one include itself?`);
-      const content = await readConfigFile(path).catch((error: unknown) =>
+      const content = await readConfigFile(path, beforeRead).catch((error: unknown) =>
         fail(include, `include: ${errorMessage(error)}`),
       );
       blocks.push(...(await expand(parseBlocks(content, path))));

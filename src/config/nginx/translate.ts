@@ -1,4 +1,5 @@
 import { formatDuration, MAX_DURATION_MS } from '../duration.ts';
+import type { BeforeRead } from '../file.ts';
 import { REFUSED } from '../import/refusals.ts';
 import { Translation } from '../import/translation.ts';
 import type { Source } from '../source.ts';
@@ -23,9 +24,9 @@ function readMainDirective(out: Translation, line: Block): void {
   else out.ignore(line, name);
 }
 
-export async function translateNginx(text: string, file: string): Promise<Source> {
+export async function translateNginx(text: string, file: string, beforeRead?: BeforeRead): Promise<Source> {
   const out = new Translation(file);
-  const top = await readWithIncludes(out, text, file);
+  const top = await readWithIncludes(out, text, file, beforeRead);
   const inside = (name: string): Block[] => named(top, name).flatMap(({ children = [] }) => children);
   const isFragment = named(top, 'server').length > 0 && !top.some(({ name }) => BLOCKS.includes(name));
   if (isFragment) readStream(out, top);
