@@ -41,8 +41,10 @@ t.test('neither clients nor probes cause DNS queries', async (t) => {
   const balancer = await startBalancer(t, { ...input, healthCheck: { interval: '100ms' } });
   await until(() => balancer.status().ready && dns.queries.length >= 2);
   dns.queries.length = 0;
-  for (let client = 0; client < 100; client++) await whoAnswers(balancer);
-  t.same([dns.queries, balancer.status().backends[0].connectionsTotal], [[], 100]);
+  for (let batch = 0; batch < 100; batch++) {
+    await Promise.all(Array.from({ length: 10 }, () => whoAnswers(balancer)));
+  }
+  t.same([dns.queries, balancer.status().backends[0].connectionsTotal], [[], 1000]);
 });
 
 t.test('a name works although its other addresses are dead', async (t) => {
