@@ -58,6 +58,16 @@ void socket_uncork(int fd) {
   socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
+// On a socket that connects, this keeps the handshake's last ACK back to ride on the first bytes.
+void socket_hold_ack(int fd) {
+  socket_set(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
+}
+
+// With no bytes to ride on, that ACK would wait 200 ms.
+void socket_send_ack(int fd) {
+  socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+}
+
 void socket_reset(int fd) {
   struct linger abort = {.l_onoff = 1, .l_linger = 0};
   setsockopt(fd, SOL_SOCKET, SO_LINGER, &abort, sizeof abort);

@@ -56,6 +56,7 @@ int link_dial(Relay *relay, Link *link, const Address *target, double *meter) {
   link->side[BACKEND].fd = fd;
   socket_prepare(relay, fd);
   if (!flow_hold(&link->side[CLIENT], link->flight, link->flight_size)) return -ENOMEM;
+  socket_hold_ack(fd);
   if (connect(fd, &target->any, address_size(target)) && errno != EINPROGRESS) return -errno;
   socket_bound_receive(fd, relay->tuning.first_receive_bytes); // any sooner would fix a small window scale
   int error = relay_watch(relay, EPOLL_CTL_ADD, link, BACKEND);
@@ -149,7 +150,8 @@ void link_ready(Relay *relay, Link *link, int side, uint32_t events) {
 
   // A backend may accept, speak and reset before we look; that was a connection all the same.
   bool was_reset = backend->error == ECONNRESET || backend->error == EPIPE;
-  if (link->phase == DIALLING && side == BACKEND && (!backend->error || was_reset)) {
+  bool connected = link->phase == DIALLING && side == BACKEND && (!backend->error || was_reset);
+  if (connected) {
     link->phase = RELAYING;
     relay_emit(relay, EV_CONNECTED, link->id, 0);
   }
@@ -159,5 +161,6 @@ void link_ready(Relay *relay, Link *link, int side, uint32_t events) {
     // A failed write may be the first news of a reset, with last words still to be read.
     if (link->side[side].error) flow_pump(relay, link, side);
   }
+  if (connected && link->side[CLIENT].written == 0) socket_send_ack(backend->fd);
   report(relay, link);
 }

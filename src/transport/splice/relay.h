@@ -138,6 +138,8 @@ void socket_prepare(const Relay *relay, int fd);
 void socket_bound_receive(int fd, int bytes);
 bool socket_has_room(int fd);
 void socket_uncork(int fd);
+void socket_hold_ack(int fd);
+void socket_send_ack(int fd);
 void socket_reset(int fd);
 socklen_t address_size(const Address *address);
 bool pipe_borrow(Relay *relay, Pipe *pipe);
