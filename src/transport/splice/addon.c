@@ -253,6 +253,7 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"turnMs", &tuning->turn_ms},
       {"napUs", &tuning->nap_us},
       {"crowdReports", &tuning->crowd_reports},
+      {"crowdBytes", &tuning->crowd_bytes},
       {"crowdNaps", &tuning->crowd_naps},
   };
   for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {

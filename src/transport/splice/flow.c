@@ -127,6 +127,7 @@ void flow_pump(Relay *relay, Link *link, int from) {
   if (source->held) flush(relay, link, from);
 
   while (source->readable && !source->at_end && !source->held && sink->writable && !sink->error) {
+    if (moved >= (size_t)relay->tuning.crowd_bytes) relay->naps_left = relay->tuning.crowd_naps;
     if (moved >= (size_t)relay->tuning.turn_bytes) {
       rewatch(relay, link, from, false);
       return;

@@ -47,8 +47,8 @@ int relay_watch_listener(Relay *relay, int fd) {
   return epoll_ctl(relay->epoll, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
 }
 
-// A wake-up costs more than a report. While many connections are busy at once, a short nap lets their
-// reports gather. One busy connection never makes a crowd.
+// A wake-up costs more than a report. While many connections are busy at once, or one moves bulk, a
+// short nap lets reports and bytes gather. One connection's small requests never cause a nap.
 static int await_reports(Relay *relay, struct epoll_event *reports, int timeout_ms) {
   int count = 0;
   if (timeout_ms > 0 && relay->naps_left > 0) {

@@ -30,7 +30,7 @@ typedef struct {
   int wide_receive_bytes, wide_unsent_bytes, wide_after_bytes, wide_flows, wide_idle_ms;
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;
   int linger_ms, turn_ms;
-  int nap_us, crowd_reports, crowd_naps;
+  int nap_us, crowd_reports, crowd_bytes, crowd_naps;
 } Tuning;
 
 typedef union {
