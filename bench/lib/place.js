@@ -28,7 +28,11 @@ export function localPlace() {
     spawn(command, args, { log }) {
       const logFile = join(dir, `${log}.log`);
       const output = openSync(logFile, 'a');
-      const child = spawn(command, args, { stdio: ['ignore', output, output] });
+      // The caller's own settings would skew Node: NODE_EXTRA_CA_CERTS makes it parse certificates at start.
+      const child = spawn(command, args, {
+        env: { PATH: process.env.PATH },
+        stdio: ['ignore', output, output],
+      });
       closeSync(output);
       children.add(child.on('exit', () => children.delete(child)));
       return Object.assign(child, { logFile });
