@@ -253,8 +253,9 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"turnMs", &tuning->turn_ms},
       {"napUs", &tuning->nap_us},
       {"crowdReports", &tuning->crowd_reports},
-      {"crowdBytes", &tuning->crowd_bytes},
       {"crowdNaps", &tuning->crowd_naps},
+      {"bulkBytes", &tuning->bulk_bytes},
+      {"bulkAloneMs", &tuning->bulk_alone_ms},
   };
   for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
     napi_value value;

@@ -127,7 +127,6 @@ void flow_pump(Relay *relay, Link *link, int from) {
   if (source->held) flush(relay, link, from);
 
   while (source->readable && !source->at_end && !source->held && sink->writable && !sink->error) {
-    if (moved >= (size_t)relay->tuning.crowd_bytes) relay->naps_left = relay->tuning.crowd_naps;
     if (moved >= (size_t)relay->tuning.turn_bytes) {
       rewatch(relay, link, from, false);
       return;
@@ -138,6 +137,7 @@ void flow_pump(Relay *relay, Link *link, int from) {
     else moved += copy_once(relay, link, from);
     flush(relay, link, from);
     width_adjust(relay, link, from);
+    relay_note_traffic(relay, link, moved);
   }
   bool blocked = source->bulk && source->readable && !source->at_end;
   if (blocked != source->muted) rewatch(relay, link, from, blocked);

@@ -47,8 +47,8 @@ int relay_watch_listener(Relay *relay, int fd) {
   return epoll_ctl(relay->epoll, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
 }
 
-// A wake-up costs more than a report. While many connections are busy at once, or one moves bulk, a
-// short nap lets reports and bytes gather. One connection's small requests never cause a nap.
+// A wake-up costs more than a report. While many connections are busy at once, a short nap lets their
+// reports gather. One busy connection never makes a crowd.
 static int await_reports(Relay *relay, struct epoll_event *reports, int timeout_ms) {
   int count = 0;
   if (timeout_ms > 0 && relay->naps_left > 0) {
@@ -62,6 +62,15 @@ static int await_reports(Relay *relay, struct epoll_event *reports, int timeout_
   if (count == 0) relay->naps_left = 0;
   if (count >= relay->tuning.crowd_reports) relay->naps_left = relay->tuning.crowd_naps;
   return count;
+}
+
+// A nap lets a download's bytes gather too, but small requests beside it would pay for that.
+void relay_note_traffic(Relay *relay, const Link *link, size_t moved) {
+  const Tuning *tuning = &relay->tuning;
+  if (link->side[CLIENT].width != WIDE && link->side[BACKEND].width != WIDE)
+    relay->narrow_active_ms = relay->now_ms;
+  bool alone = relay->now_ms - relay->narrow_active_ms >= (uint64_t)tuning->bulk_alone_ms;
+  if (alone && moved >= (size_t)tuning->bulk_bytes) relay->naps_left = tuning->crowd_naps;
 }
 
 // Handles one batch of reports and returns how many there were. None of them emits more than

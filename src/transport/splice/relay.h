@@ -30,7 +30,7 @@ typedef struct {
   int wide_receive_bytes, wide_unsent_bytes, wide_after_bytes, wide_flows, wide_idle_ms;
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;
   int linger_ms, turn_ms;
-  int nap_us, crowd_reports, crowd_bytes, crowd_naps;
+  int nap_us, crowd_reports, crowd_naps, bulk_bytes, bulk_alone_ms;
 } Tuning;
 
 typedef union {
@@ -83,6 +83,7 @@ typedef struct {
   Tuning tuning;
   int epoll, reserve_fd;
   uint64_t now_ms, batches, last_accept_batch;
+  uint64_t narrow_active_ms; // when a link with no wide flow last moved bytes
   int naps_left;
   char *buffer;
 
@@ -109,6 +110,7 @@ void relay_close(Relay *relay);
 int relay_poll(Relay *relay, int timeout_ms);
 int relay_watch(Relay *relay, int operation, const Link *link, int side);
 int relay_watch_listener(Relay *relay, int fd);
+void relay_note_traffic(Relay *relay, const Link *link, size_t moved);
 void relay_emit(Relay *relay, int type, uint32_t id, int detail);
 Link *relay_add_link(Relay *relay);
 Link *relay_find_link(const Relay *relay, uint32_t id);

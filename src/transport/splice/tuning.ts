@@ -38,14 +38,13 @@ export const TUNING = {
   lingerMs: 5,
   /** And how long to stay away from it at most, besides that wait. */
   turnMs: 4,
-  /**
-   * After a batch of `crowdReports` or more, or `crowdBytes` at once from one flow, the next `crowdNaps`
-   * waits each begin with a nap this long.
-   */
+  /** After a batch of `crowdReports` or more, the next `crowdNaps` waits each begin with a nap this long. */
   napUs: 400,
   crowdReports: 5,
-  crowdBytes: 256 * KIB,
   crowdNaps: 32,
+  /** So they do after this much at once from a wide flow, if other links have been quiet for `bulkAloneMs`. */
+  bulkBytes: 256 * KIB,
+  bulkAloneMs: 10,
 };
 
 export type Tuning = typeof TUNING;
