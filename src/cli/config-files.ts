@@ -2,6 +2,7 @@ import { stat } from 'node:fs/promises';
 import type { Clock, Timer } from '../clock.ts';
 import type { BeforeRead } from '../config/file.ts';
 import { errorCode, isShortage } from '../errors.ts';
+import { fileStamp } from '../file-stamp.ts';
 
 const POLL_MS = 500;
 const STILL_MS = 1000;
@@ -9,8 +10,7 @@ const STILL_MS = 1000;
 /** Follows the path, not the file, so a rename or a swapped symlink counts as a change. */
 async function fingerprint(path: string): Promise<string | undefined> {
   try {
-    const { dev, ino, size, mtimeMs, ctimeMs } = await stat(path);
-    return [dev, ino, size, mtimeMs, ctimeMs].join();
+    return fileStamp(await stat(path));
   } catch (error) {
     return isShortage(errorCode(error)) ? undefined : errorCode(error);
   }

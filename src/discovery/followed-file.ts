@@ -1,5 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { readText } from '../config/text.ts';
+import { fileStamp } from '../file-stamp.ts';
 
 /** Timestamps are coarse: a file this young can be written again without its stamp changing. */
 const SETTLE_MS = 2000;
@@ -21,10 +22,10 @@ export class FollowedFile<T> {
   }
 
   async read(): Promise<T> {
-    const { dev, ino, size, mtimeMs, ctimeMs } = await stat(this.path);
-    const stamp = `${dev} ${ino} ${size} ${mtimeMs} ${ctimeMs}`;
+    const stats = await stat(this.path);
+    const stamp = fileStamp(stats);
     if (this.#last?.stamp !== stamp) {
-      const settled = Math.abs(Date.now() - ctimeMs) > SETTLE_MS;
+      const settled = Math.abs(Date.now() - stats.ctimeMs) > SETTLE_MS;
       const text = await readText(this.path, this.#maxBytes);
       this.#last = { stamp: settled ? stamp : undefined, value: Promise.resolve(text).then(this.#parse) };
     }
