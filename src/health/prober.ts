@@ -8,11 +8,16 @@ import type { ProbeConnection, ProbeResult } from './result.ts';
 const JITTER = 0.2;
 /** However much is at stake, no master is probed more often than this outside its interval. */
 const HURRIED_GAP_MS = 1000;
+/** In an overload, a master that is well is probed only after this much quiet, or this long after its last probe. */
+const OVERLOAD_QUIET_MS = 4000;
+const OVERLOAD_GAP_MS = 10_000;
+const OVERLOAD_CHECK_MS = 250;
 
 /** The master that a prober looks after. */
 export interface Probed extends ProbeTarget {
   /** It may be another balancer, and no https probe has shown otherwise yet. */
   readonly mayLoop: boolean;
+  readonly usable: boolean;
   sampleTraffic(now: number): void;
 }
 
@@ -23,6 +28,8 @@ export interface ProberOptions {
   readonly openLine: () => ProbeConnection;
   /** Whether another master has been well since then. */
   readonly hasWitness: (since: number) => boolean;
+  /** Whether every master has lately been slow to shake hands, so that none can be a witness. */
+  readonly overloaded: () => boolean;
   /** Whether another master's readiness can be read. */
   readonly othersReadable: () => boolean;
   /** The evidence has changed. `result` and `ms` are given when a regular probe has ended. */
@@ -60,13 +67,15 @@ export class Prober {
     if (this.#master.targets.length === 0) return;
     const intervalMs = settings().healthCheck.interval * (1 - JITTER * random());
     const dueAt = Math.max(this.#lastProbeAt + intervalMs, this.#restUntil);
-    this.#timer = clock.after(Math.max(dueAt - clock.now(), 0), () => this.#send());
+    this.#timer = clock.after(Math.max(dueAt - clock.now(), 0), () => this.#sendDue());
   }
 
   /** Probes now, if it hasn't been since `since`. With a long interval, a witness would come too late. */
   hurry(since: number): void {
     if (this.#probe || this.#lastProbeAt >= since || this.#master.targets.length === 0) return;
-    if (this.#options.clock.now() - this.#lastProbeAt >= HURRIED_GAP_MS) this.#send();
+    const now = this.#options.clock.now();
+    if (now - this.#lastProbeAt < HURRIED_GAP_MS) return;
+    if (now - since >= OVERLOAD_QUIET_MS || !this.#yieldsToClients(now)) this.#send();
   }
 
   /** Asks on a second connection whether it lives at all. */
@@ -103,6 +112,22 @@ export class Prober {
 
   #observe(event: HealthEvent): void {
     this.#master.health.observe(event, this.#options.clock.now());
+  }
+
+  /** Probes from every node would take much of the CPU that overloaded masters have. Their traffic shows that they live. */
+  #yieldsToClients(now: number): boolean {
+    const master = this.#master;
+    if (!master.usable || !this.#options.overloaded()) return false;
+    master.sampleTraffic(now);
+    const { failures, heardAt } = master.health.evidence;
+    return failures === 0 && now - heardAt < OVERLOAD_QUIET_MS && now - this.#lastProbeAt < OVERLOAD_GAP_MS;
+  }
+
+  #sendDue(): void {
+    const { clock } = this.#options;
+    if (this.#yieldsToClients(clock.now()))
+      this.#timer = clock.after(OVERLOAD_CHECK_MS, () => this.#sendDue());
+    else this.#send();
   }
 
   #send(): void {

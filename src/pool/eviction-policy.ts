@@ -5,7 +5,7 @@ import type { Backend } from './backend.ts';
 import { tier } from './choose.ts';
 
 /** A witness has been neither failing nor slow for this long. */
-const CLEAN_MS = 10_000;
+export const CLEAN_MS = 10_000;
 /** A ping gets this long beyond its round trips, whatever `timeouts.evict` is. */
 const PING_GRACE_MS = 1000;
 const PING_ROUND_TRIPS = 2;
@@ -60,10 +60,10 @@ export function witnesses(situation: Situation, since: number): Master[] {
 }
 
 /** Whether handshakes are slow on every master that clients could go to, which must be several. */
-export function allAreBusy(backends: readonly Master[], now: number): boolean {
+export function allAreBusy(backends: readonly Master[], now: number, withinMs = RECENT_MS): boolean {
   const current = backends.filter(({ dialable, health }) => dialable && health.evidence.acceptsTcp);
   return (
-    current.length > 1 && current.every(({ health }) => now - health.evidence.slowHandshakeAt < RECENT_MS)
+    current.length > 1 && current.every(({ health }) => now - health.evidence.slowHandshakeAt < withinMs)
   );
 }
 

@@ -16,6 +16,7 @@ import { DrainOrders, findNamed, type DrainOrder } from './drain-orders.ts';
 import { Drain } from './drain.ts';
 import {
   allAreBusy,
+  CLEAN_MS,
   decide,
   decideReplay,
   witnesses,
@@ -214,6 +215,7 @@ export class Pool {
       ...this.#options,
       settings: () => this.policy,
       hasWitness: (since) => witnesses(this.#situation(backend), since).length > 0,
+      overloaded: () => allAreBusy(this.#backends, this.clock.now(), CLEAN_MS),
       othersReadable: () =>
         this.#backends.some((other) => other !== backend && other.health.evidence.lastAnswer === 'readable'),
       observed: (result, ms = 0) => {

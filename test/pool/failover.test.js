@@ -244,6 +244,47 @@ t.test('when every master is slow to shake hands, each client waits on one conne
   t.same([failed, links.filter((link) => link.dialled.length > 1).length, cut()], [0, 0, {}]);
 });
 
+/** Handshakes take 2 s on `busy`, and every watch that can carries an event a second. */
+function overload({ world, watches }, busy, seconds) {
+  for (const name of ALL) world.master(name).handshakeMs = busy.includes(name) ? 2000 : 2;
+  for (let second = 0; second < seconds; second++) {
+    for (const link of watches) if (!link.reason && world.master(link.master).mode === 'up') link.receive();
+    for (const link of world.clients.slice(watches.length))
+      if (link.wasAnswered && !link.reason) link.finish();
+    for (let client = 0; client < 6; client++) world.connect();
+    world.run(1000);
+  }
+}
+
+t.test('while every master is overloaded, probes leave them to the clients', async (t) => {
+  const lab = cluster();
+  const probesInAMinute = (busy) => {
+    overload(lab, busy, 15);
+    const before = lab.m1.probes;
+    overload(lab, busy, 60);
+    return lab.m1.probes - before;
+  };
+  t.equal(probesInAMinute(ALL), 6);
+  t.ok(probesInAMinute(['m1', 'm2']) >= 60, 'but not once one of them has recovered');
+  t.same(lab.cut(), {});
+});
+
+t.test('a master that freezes or fails in an overload is still found', async (t) => {
+  for (let seed = 1; seed <= 10; seed++) {
+    const frozen = cluster({}, seed);
+    overload(frozen, ALL, 10 + seed);
+    frozen.m1.set('frozen');
+    overload(frozen, ALL, 15);
+    t.same(frozen.cut(), { m1: 10 });
+
+    const failing = cluster({}, seed);
+    overload(failing, ALL, 10 + seed);
+    failing.m1.readyz = failed('informer-sync');
+    overload(failing, ALL, 12);
+    t.equal(failing.world.states.m1, 'unready');
+  }
+});
+
 t.test('when all freeze together, nothing is cut or sent twice', async (t) => {
   const { world, cut } = cluster();
   for (const name of ALL) world.master(name).set('frozen');
