@@ -15,8 +15,8 @@ const BALANCERS = 30;
 const CLIENTS = 600;
 const CONNECTIONS_LIMIT = 1.2;
 // Long enough for every master to count as a witness again, which is when apilb can do the most harm.
-const APILB_CALM_MS = 11_000;
-const PEER_CALM_MS = 3000;
+// The peers wait as long, so that every storm meets masters that have rested alike.
+const CALM_MS = 11_000;
 
 const definition = {
   name: 'storm',
@@ -43,7 +43,7 @@ async function storm({ masters, clients, limit, cores }, balancers) {
   const { name } = balancers[0];
   const addresses = balancers.map(loopback);
   const ips = masters.map(({ ip }) => ip);
-  const calm = sleep(isApilb(name) ? APILB_CALM_MS : PEER_CALM_MS);
+  const calm = sleep(CALM_MS);
   for (const address of addresses) await clients('openWatches', { name, addresses: [address] }, ips, 1);
   await calm;
   const before = sum(masters.map(accepted));
