@@ -223,19 +223,28 @@ await t.test('a limited flow keeps moving in smaller buffers, and the limit can 
   t.ok((await readAndStall(50 * MIB)).receiveBuffer >= receiveBuffer);
 });
 
-await t.test('a buffer that grew just before its flow blocked is capped too', async (t) => {
-  const open = () => new SpliceEngine(undefined, { ...TUNING, fitBytes: 1024 * MIB });
-  const { pair, meter, engine } = await rig(t, open);
-  engine.limit(MIB / 4);
-  const { client, server } = await pair();
-  flood(server);
-  client.resume();
-  await until(() => meter[RECEIVED] > 50 * MIB);
-  client.pause();
-  await settled(() => meter[RECEIVED]);
-  const { receiveBuffer } = engine.measure(1).find(({ reader }) => reader === 'client');
-  t.ok(receiveBuffer <= MIB / 2, `its receive buffer is ${receiveBuffer} bytes`);
-});
+for (const [reads, copyBytes] of [
+  ['large', TUNING.copyBytes],
+  ['small', 64 * MIB],
+]) {
+  await t.test(
+    `a buffer that grew just before its flow of ${reads} reads blocked is capped too`,
+    async (t) => {
+      const open = () =>
+        new SpliceEngine(undefined, { ...TUNING, copyBytes, bulkCopyBytes: 64 * MIB, fitBytes: 1024 * MIB });
+      const { pair, meter, engine } = await rig(t, open);
+      engine.limit(MIB / 4);
+      const { client, server } = await pair();
+      flood(server);
+      client.resume();
+      await until(() => meter[RECEIVED] > 50 * MIB);
+      client.pause();
+      await settled(() => meter[RECEIVED]);
+      const { receiveBuffer } = engine.measure(1).find(({ reader }) => reader === 'client');
+      t.ok(receiveBuffer <= MIB / 2, `its receive buffer is ${receiveBuffer} bytes`);
+    },
+  );
+}
 
 await t.test(
   "the tail of a stream stays measured until it is sent, and outlives its sender's reset",

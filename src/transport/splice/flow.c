@@ -149,7 +149,7 @@ void flow_pump(Relay *relay, Link *link, int from) {
   }
   source->backlogged = source->readable || source->held;
   // Its last read may have grown a buffer, which now fills with no further read to notice it.
-  if (source->bulk && source->backlogged && source->written > source->fitted) flow_fit(relay, link, from);
+  if (source->backlogged && source->written > source->fitted) flow_fit(relay, link, from);
   bool blocked = source->bulk && source->readable && !source->at_end;
   if (blocked != source->muted) rewatch(relay, link, from, blocked);
 }

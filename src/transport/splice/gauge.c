@@ -82,6 +82,8 @@ static bool flow_report(Relay *relay, Link *link, int from, uint64_t least_bytes
   if (sample->pending == 0) source->settled = source->written;
   if (sample->pending == 0 && !waits && written < (uint64_t)relay->tuning.fit_bytes) return false;
   source->counted = sample->receive_buffer + sample->sending;
+  // The kernel also grows a buffer that nobody reads, to honour a window that it has offered.
+  if (sample->receive_buffer > relay->limit_bytes && !source->own_receive_size) flow_fit(relay, link, from);
   return true;
 }
 
