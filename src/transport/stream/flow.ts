@@ -154,7 +154,7 @@ export class FlowGauge {
     clearTimeout(this.#soon);
     this.#soon = undefined;
     const flows = [...this.flows].filter(
-      (flow) => flow.written - flow.settled >= leastBytes || flow.pending > 0,
+      (flow) => flow.written - flow.settled >= leastBytes || flow.pending > 0 || flow.bytes > 0,
     );
     const sockets = flows.flatMap(({ source, sink }) => [source, sink]).filter((socket) => handleOf(socket));
     const table = readTable(new Set(sockets.map((socket) => socket?.localFamily)));
