@@ -58,6 +58,8 @@ export interface Holding {
   readonly waitedMs: number;
   /** Its longest recent wait that ended with the reader taking more. */
   readonly pauseMs: number;
+  /** Whether its reader has taken more than a new socket holds by itself. */
+  readonly hasRead: boolean;
 }
 
 export interface Decision<Flow> {
@@ -92,19 +94,25 @@ export function decide<Flow extends Holding>(
   let usedBytes = flows.reduce((sum, { bytes }) => sum + bytes, 0);
   const shed = new Set<Flow>();
   const largestFirst = usedBytes > budgetBytes ? flows.toSorted((a, b) => b.bytes - a.bytes) : [];
-  // Those that have waited the longest go first, so a wait is cut no shorter than it must be.
-  for (let afterMs = STALLED_MS; afterMs >= 1; afterMs /= 2) {
-    const allowedBytes =
-      afterMs === STALLED_MS
-        ? budgetBytes
-        : brinkBytes - ((brinkBytes - ceilingBytes) * afterMs) / STALLED_MS;
-    for (const flow of largestFirst) {
-      if (usedBytes <= allowedBytes) break;
-      if (shed.has(flow) || !isStalled(flow, afterMs)) continue;
-      shed.add(flow);
-      usedBytes -= flow.bytes;
+  /** Those that have waited the longest go first, so a wait is cut no shorter than it must be. */
+  const shedBetween = (lowBytes: number, highBytes: number, candidates: readonly Flow[]): void => {
+    for (let afterMs = STALLED_MS; afterMs >= 1; afterMs /= 2) {
+      const allowedBytes =
+        afterMs === STALLED_MS ? budgetBytes : highBytes - ((highBytes - lowBytes) * afterMs) / STALLED_MS;
+      for (const flow of candidates) {
+        if (usedBytes <= allowedBytes) break;
+        if (shed.has(flow) || !isStalled(flow, afterMs)) continue;
+        shed.add(flow);
+        usedBytes -= flow.bytes;
+      }
     }
-  }
+  };
+  shedBetween(
+    budgetBytes,
+    ceilingBytes,
+    largestFirst.filter(({ hasRead }) => !hasRead),
+  );
+  shedBetween(ceilingBytes, brinkBytes, largestFirst);
 
   // The limit moves in steps, since each change costs system calls for every flow.
   const stopped = flows.filter((flow) => !shed.has(flow) && isStalled(flow, 0));

@@ -27,6 +27,8 @@ const LEAST_ALARM_BYTES = MIB;
 const UNANSWERED_MS = 40_000;
 /** A pause is forgotten after this long. */
 const PAUSE_MEMORY_MS = 30_000;
+/** A client's kernel takes nearly this much, in several steps, though the client never reads. */
+const UNREAD_BYTES = 192 * 1024;
 const WARNING_INTERVAL_MS = 10_000;
 
 export interface ProcessMemory {
@@ -48,6 +50,7 @@ class History implements Holding {
   sendBuffer = 0;
   waitedMs = 0;
   pauseMs = 0;
+  hasRead = false;
   seenAt: number;
   /** The last time that its reader's host was known to be there. */
   answeredAt: number;
@@ -64,7 +67,8 @@ class History implements Holding {
   update(now: number): void {
     const { bytes, sending, receiveBuffer, sendBuffer, blocked, delivered, unanswered } = this.flow;
     const moved = delivered !== this.#delivered;
-    if (moved && (this.waitedMs >= this.pauseMs || now - this.#pausedAt > PAUSE_MEMORY_MS)) {
+    this.hasRead = delivered > UNREAD_BYTES;
+    if (moved && this.hasRead && (this.waitedMs >= this.pauseMs || now - this.#pausedAt > PAUSE_MEMORY_MS)) {
       this.pauseMs = this.waitedMs;
       this.#pausedAt = now;
     }

@@ -35,6 +35,7 @@ const holding = (mib, waitedMs) => ({
   sendBuffer: 0,
   waitedMs,
   pauseMs: 0,
+  hasRead: true,
 });
 
 await t.test('over the budget, the stalled flows that hold the most are shed, and no more', async (t) => {
@@ -49,6 +50,12 @@ await t.test('over the ceiling, the flows that stopped first go without waiting 
   t.same(decide(flows, LIMITS).shed, []);
   t.same(decide([...flows, holding(9, 0)], LIMITS).shed, [flows[1]]);
   t.same(decide([...flows, holding(14, 0)], LIMITS).shed, [flows[1], flows[2]]);
+});
+
+await t.test('a client that has never read goes before a reader that has waited longer', async (t) => {
+  const flows = [holding(10, 900), { ...holding(4, 600), hasRead: false }, holding(34, 0)];
+  t.same(decide(flows, LIMITS).shed, [flows[1]]);
+  t.same(decide(flows.slice(0, 2), LIMITS).shed, []);
 });
 
 await t.test('buffers are limited so that all the moving flows could stall at once', async (t) => {
@@ -98,13 +105,23 @@ await t.test('a paused reader may pause for ever, until the limit is lowered', a
 });
 
 await t.test('a reader that takes bytes only every few seconds counts as moving', async (t) => {
-  const { clock, flows, memory } = watchFlows(t, { bytes: 16 * MIB }, { bytes: 8 * MIB });
+  const { clock, flows, memory } = watchFlows(t, { bytes: 16 * MIB, delivered: MIB }, { bytes: 8 * MIB });
   for (let step = 0; step < 30; step++) {
     clock.advance(6000);
     flows[0].delivered += 65_536;
     if (step === 1) memory.limit = 80 * MIB;
   }
   t.same([flows[0].fate, flows[1].fate], [undefined, 'shed']);
+});
+
+await t.test("what a client's kernel takes by itself doesn't make it a slow reader", async (t) => {
+  const { clock, flows, budget } = watchFlows(t, { bytes: MIB }, { bytes: MIB, delivered: MIB });
+  clock.advance(900);
+  for (const flow of flows) flow.delivered += 65_536;
+  clock.advance(2000);
+  t.equal(budget.status().stalled, 1);
+  clock.advance(3000);
+  t.equal(budget.status().stalled, 2);
 });
 
 await t.test('a reader whose host stops answering is freed within 50 s, unless it comes back', async (t) => {
