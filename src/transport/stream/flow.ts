@@ -15,7 +15,7 @@ const BUSY_BYTES = 256 * 1024;
 /** The kernel grows a receive buffer to about this many times a round trip's reading, while that is rising. */
 const BUFFER_PER_READ = 16;
 /** The table counts payload. The kernel charges from 1.1 to 1.6 times that, by the size of the packets. */
-const COST_PER_BYTE = 1.35;
+const COST_PER_BYTE = 1.6;
 
 type Table = Map<number, string[]>;
 

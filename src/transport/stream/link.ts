@@ -90,7 +90,7 @@ export class StreamLink implements Link {
           if (backend !== this.#backend) return false;
           const bytes = (buffer as Buffer).subarray(0, size);
           const bulk = size >= buffers.shared.length;
-          const flushed = this.#fromBackend(bulk && large ? bytes : Buffer.from(bytes));
+          const flushed = this.#fromBackend(bytes, bulk && large !== undefined);
           this.#backlogged = !flushed || (this.#backlogged && size === buffer.length);
           keep(bulk && this.#gauge.readBytes >= LARGE_BYTES);
           return flushed && this.#gauge.mayRead(this.#down);
@@ -212,12 +212,13 @@ export class StreamLink implements Link {
   }
 
   /** Returns whether the bytes have left; if not, reading stops until they have. */
-  #fromBackend(chunk: Buffer): boolean {
+  #fromBackend(chunk: Buffer, owned: boolean): boolean {
     this.#moved(this.#down, 'backend', chunk.length);
     if (!this.#backlogged) this.#meter[FRESH] = (this.#meter[FRESH] ?? 0) + chunk.length;
     this.#meter[RECEIVED] = (this.#meter[RECEIVED] ?? 0) + chunk.length;
     const client = this.#client;
-    client.write(chunk);
+    if (owned) client.write(chunk);
+    else this.#buffers.writeCopy(client, chunk);
     const flushed = client.writableLength === 0;
     if (!flushed) client.write(NO_BYTES, () => this.#gauge.mayRead(this.#down) && this.#backend?.resume());
     if (!this.#answered) {

@@ -49,6 +49,16 @@ export class ReadBuffers {
   readonly shared: Buffer = Buffer.allocUnsafeSlow(SHARED_BYTES);
   readonly #spare: Buffer[] = [];
   #lent = 0;
+  #outgoing = Buffer.allocUnsafeSlow(SHARED_BYTES);
+
+  /**
+   * Writes a copy of bytes that the next read will overwrite. The copy's buffer is used again unless the
+   * socket still needs it, since a download would otherwise leave tens of MiB for the collector.
+   */
+  writeCopy(socket: Socket, bytes: Buffer): void {
+    socket.write(this.#outgoing.subarray(0, bytes.copy(this.#outgoing)));
+    if (socket.writableLength > 0) this.#outgoing = Buffer.allocUnsafeSlow(SHARED_BYTES);
+  }
 
   borrow(): Buffer | undefined {
     if (this.#lent === LARGE_BUFFERS) return undefined;
