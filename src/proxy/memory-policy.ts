@@ -24,7 +24,7 @@ const LARGEST_LIMIT_BYTES = 1024 * MIB;
 const LARGEST_SHARE = 1 / 3;
 /** Room is kept for a moving flow's buffers to grow this many times over. */
 const GROWTH = 2;
-/** A slow reader takes bytes in steps. It counts as moving for this many times its longest pause. */
+/** A slow reader takes bytes in steps. It counts as moving for this many times its pauses so far. */
 const PATIENCE = 3;
 const LONGEST_PATIENCE_MS = 20_000;
 
@@ -56,7 +56,7 @@ export interface Holding {
   readonly sendBuffer: number;
   /** How long it has been blocked, with its reader taking nothing. */
   readonly waitedMs: number;
-  /** Its longest recent wait that ended with the reader taking more. */
+  /** Its recent waits that ended with the reader taking more, added up. */
   readonly pauseMs: number;
   /** Whether its reader has taken more than a new socket holds by itself. */
   readonly hasRead: boolean;

@@ -25,7 +25,7 @@ const ALARM_SHARE = 1 / 4;
 const LEAST_ALARM_BYTES = MIB;
 /** With the two thorough measurements that it takes to notice and to act, this makes keepalive's 50 s. */
 const UNANSWERED_MS = 40_000;
-/** A pause is forgotten after this long. */
+/** Pauses are forgotten after this long without one. */
 const PAUSE_MEMORY_MS = 30_000;
 /** A client's kernel takes nearly this much, in several steps, though the client never reads. */
 const UNREAD_BYTES = 192 * 1024;
@@ -68,8 +68,8 @@ class History implements Holding {
     const { bytes, sending, receiveBuffer, sendBuffer, blocked, delivered, unanswered } = this.flow;
     const moved = delivered !== this.#delivered;
     this.hasRead = delivered > UNREAD_BYTES;
-    if (moved && this.hasRead && (this.waitedMs >= this.pauseMs || now - this.#pausedAt > PAUSE_MEMORY_MS)) {
-      this.pauseMs = this.waitedMs;
+    if (moved && this.hasRead && this.waitedMs > 0) {
+      this.pauseMs = this.waitedMs + (now - this.#pausedAt > PAUSE_MEMORY_MS ? 0 : this.pauseMs);
       this.#pausedAt = now;
     }
     if (moved || !blocked) this.#movedAt = now;
@@ -150,7 +150,10 @@ export class MemoryBudget {
       if (seenAt - answeredAt >= UNANSWERED_MS) flow.owner?.broke(flow.reader);
     this.#gauge.limit(limitBytes);
 
-    const alarmBytes = (this.#thresholds.brinkBytes - promisedBytes) * ALARM_SHARE;
+    // With no limit there is no kill to forestall, so measuring needn't hurry as the room runs out.
+    const { budgetBytes, brinkBytes } = this.#thresholds;
+    const alarmBytes =
+      this.#limitBytes === Infinity ? budgetBytes : (brinkBytes - promisedBytes) * ALARM_SHARE;
     this.#gauge.setAlarm(Math.max(alarmBytes, LEAST_ALARM_BYTES), this.#check);
     const busy = histories.some((history) => !isStalled(history));
     const tookMs = this.#clock.now() - now;
@@ -161,7 +164,7 @@ export class MemoryBudget {
     this.#timer = this.#clock.after(Math.min(restMs, IDLE_MS), this.#check);
   };
 
-  /** A flow that is found empty is remembered for a moment, as a download is between two bursts. */
+  /** A download that is found empty still counts for a moment, as it may be between two bursts. */
   #measure(now: number, thorough: boolean): History[] {
     const measured = new Set(this.#gauge.measure(thorough ? 1 : LEAST_HELD_BYTES));
     for (const flow of measured)
@@ -171,8 +174,8 @@ export class MemoryBudget {
       if (measured.has(flow)) history.update(now);
       else history.bytes = history.sending = history.waitedMs = 0;
       const recent = flow.owner !== undefined && now - history.seenAt < STALLED_MS;
-      if (recent) current.push(history);
-      else if (thorough || !flow.owner) this.#histories.delete(flow);
+      if (recent && (history.hasRead || measured.has(flow))) current.push(history);
+      else if (!recent && (thorough || !flow.owner)) this.#histories.delete(flow);
     }
     return current;
   }

@@ -72,7 +72,7 @@ await t.test('buffers are limited so that all the moving flows could stall at on
 
 function watchFlows(t, ...descriptions) {
   const clock = new FakeClock();
-  const [warnings, memory] = [[], { limit: 128 * MIB }];
+  const [warnings, limits, memory] = [[], [], { limit: 128 * MIB }];
   const flows = descriptions.map((description) => {
     const flow = { reader: 'client', delivered: 0, blocked: true, unanswered: false, ...description };
     const end = (fate) => Object.assign(flow, { fate, owner: undefined });
@@ -80,7 +80,7 @@ function watchFlows(t, ...descriptions) {
     return Object.assign(flow, { sending: 0, receiveBuffer: flow.bytes, sendBuffer: 0, owner });
   });
   const measure = () => flows.filter((flow) => flow.owner && flow.bytes);
-  const gauge = { links: 0, measure, limit() {}, setAlarm() {} };
+  const gauge = { links: 0, measure, limit: (bytes) => limits.push(bytes), setAlarm() {} };
   const budget = new MemoryBudget(
     gauge,
     clock,
@@ -88,7 +88,7 @@ function watchFlows(t, ...descriptions) {
     { limitBytes: () => memory.limit, residentBytes: () => 56 * MIB },
   );
   t.teardown(() => budget.close());
-  return { clock, flows, budget, warnings, memory };
+  return { clock, flows, budget, warnings, limits, memory };
 }
 
 await t.test('a paused reader may pause for ever, until the limit is lowered', async (t) => {
@@ -122,6 +122,32 @@ await t.test("what a client's kernel takes by itself doesn't make it a slow read
   t.equal(budget.status().stalled, 1);
   clock.advance(3000);
   t.equal(budget.status().stalled, 2);
+});
+
+await t.test('a reader that has resumed many times may then wait longer than it ever has', async (t) => {
+  const { clock, flows, budget } = watchFlows(t, { bytes: MIB, delivered: MIB });
+  for (let step = 0; step < 20; step++) {
+    clock.advance(300);
+    flows[0].delivered += 65_536;
+  }
+  clock.advance(5000);
+  t.equal(budget.status().stalled, 0);
+  clock.advance(17_000);
+  t.equal(budget.status().stalled, 1);
+});
+
+await t.test('room is kept for downloads between two bursts, and not for new connections', async (t) => {
+  const limitOnceEmpty = (delivered) => {
+    const { clock, flows, limits } = watchFlows(
+      t,
+      ...Array(400).fill({ bytes: MIB / 8, blocked: false, delivered }),
+    );
+    for (const flow of flows) flow.bytes = 0;
+    clock.advance(100);
+    return limits.at(-1);
+  };
+  t.equal(limitOnceEmpty(MIB), MIB / 8);
+  t.ok(limitOnceEmpty(500) > 8 * MIB);
 });
 
 await t.test('a reader whose host stops answering is freed within 50 s, unless it comes back', async (t) => {
