@@ -19,7 +19,7 @@ import { activatedSockets, notifySystemd } from '../runtime/systemd.ts';
 import { ConfigFiles } from './config-files.ts';
 import { Pids, type PidFlags } from './pids.ts';
 import type { Signals } from './signals.ts';
-import { tuneForEngine } from './v8.ts';
+import { allowOptimizing, onChurn, tuneForEngine } from './v8.ts';
 
 /** Of `timeouts.shutdown`, leaving the rest for the exit itself. */
 const EXIT_SHARE = 0.95;
@@ -81,6 +81,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
       shutdownMs = config.timeouts.shutdown;
     },
     onProven: (config) => lastGoodFile?.save(inputs.get(config)),
+    onClosed: onChurn(systemClock, allowOptimizing),
     onServing() {
       pidWritten = pids.write().then(() => pids.stopPredecessors());
     },

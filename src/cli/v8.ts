@@ -1,4 +1,8 @@
 import { setFlagsFromString } from 'node:v8';
+import type { Clock } from '../base/clock.ts';
+
+/** Connections that end this fast spend a quarter of their CPU in JavaScript, unless it is optimized. */
+const CHURN = { closes: 4000, ms: 4000 };
 
 /** Trades speed that the splice engine doesn't need for memory. Call it before other code loads. */
 export function favourMemory(): void {
@@ -9,9 +13,27 @@ export function favourMemory(): void {
   setFlagsFromString('--no-maglev');
 }
 
+export function allowOptimizing(): void {
+  setFlagsFromString('--turbofan');
+  setFlagsFromString('--no-optimize-for-size');
+}
+
 /** Call it once start-up is over. */
 export function tuneForEngine(engine: 'splice' | 'stream'): void {
   // The stream engine runs JavaScript at every read, so it needs the optimizer. The splice engine
   // collects the old generation early instead, which would otherwise gather 8 MiB of garbage.
-  setFlagsFromString(engine === 'stream' ? '--turbofan' : '--optimize-for-size');
+  if (engine === 'stream') allowOptimizing();
+  else setFlagsFromString('--optimize-for-size');
+}
+
+/** Returns a function to call as each connection ends. It calls `act` when they end far faster than is usual. */
+export function onChurn(clock: Clock, act: () => void): () => void {
+  let closes = 0;
+  let since = clock.now();
+  return () => {
+    if (++closes < CHURN.closes) return;
+    if (clock.now() - since <= CHURN.ms) act();
+    closes = 0;
+    since = clock.now();
+  };
 }

@@ -37,6 +37,8 @@ export interface BalancerOptions {
   readonly onProven?: (config: Config) => void;
   /** Called each time that this process starts to serve. */
   readonly onServing?: () => void;
+  /** Called as each of the default service's connections ends or is refused, so it must be cheap. */
+  readonly onClosed?: () => void;
   /** For `Status.flags`. */
   readonly flags?: Record<string, unknown>;
   /** From systemd. */
@@ -121,6 +123,10 @@ export class Balancer {
     this.#binds = new BindSet({ engine, clock, logger, activated, peerSockets, onOpened: onChange });
     const observer: Observer = {
       ...admin.observer,
+      closed(backend, reason) {
+        admin.observer.closed(backend, reason);
+        options.onClosed?.();
+      },
       probed: (backend, ms, ok) => {
         admin.observer.probed(backend, ms, ok);
         if (this.#unproven) queueMicrotask(() => this.#prove(backend, ok));
