@@ -4,28 +4,30 @@
 // starts. That doubles the suite's CPU time, and the command under test no longer runs as it ships.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync, statSync } from 'node:fs';
+import { readdirSync, rmSync, statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
 import t from 'tap';
+import { bundleTest } from './support/bundle.js';
 
 /** These need root or take minutes, so they run only when named. */
 const SEPARATE = /^test\/(e2e|package)\//;
 /** These depend on a real program's timers, so no other file runs beside them. */
 const ALONE = /\.timed\.test\.js$/;
+const SMALL_BUT_SLOW = /\/(demo|heap|property)\.test\.js$/;
 /** For a file that has finished but left a handle open, which tap's own timeout doesn't end. */
 const FILE_DEADLINE_MS = 20 * 60_000;
-/** tap comes first so that its many modules don't pass through tsx's loader. */
-const NODE_FLAGS = ['--import=tap', '--import=tsx'];
+/** Inside the project, so that packages are found. */
+const BUNDLES = `.tap/bundles-${process.pid}`;
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
-    // Tests spend about half their time waiting.
-    jobs: { type: 'string', default: String(2 * availableParallelism()) },
+    // Tests spend more than half their time waiting.
+    jobs: { type: 'string', default: String(3 * availableParallelism()) },
     rerun: { type: 'boolean', default: false },
   },
 });
@@ -38,8 +40,9 @@ function testsIn(path) {
 
 async function run(file, mayRerun) {
   const start = performance.now();
-  const child = spawn(process.execPath, [...NODE_FLAGS, file], {
-    env: { TAP_TIMEOUT: '300', ...process.env },
+  const child = spawn(process.execPath, ['--enable-source-maps', await bundleTest(file, BUNDLES)], {
+    // Tests trust only their own CAs, and every Node process that they start would parse this host's.
+    env: { TAP_TIMEOUT: '300', ...process.env, NODE_EXTRA_CA_CERTS: undefined },
     stdio: ['ignore', 'pipe', 'inherit'],
     timeout: FILE_DEADLINE_MS,
     killSignal: 'SIGKILL',
@@ -60,8 +63,9 @@ async function run(file, mayRerun) {
 }
 
 async function runAll(files, jobs, mayRerun) {
-  // The largest first, as a guess at the slowest, so that none of those is left to run alone at the end.
-  const queue = files.toSorted((a, b) => statSync(b).size - statSync(a).size);
+  // The slowest first, so that none of those is left to run alone at the end. Size is the guess at that.
+  const weight = (file) => (SMALL_BUT_SLOW.test(file) ? 1e6 : statSync(file).size);
+  const queue = files.toSorted((a, b) => weight(b) - weight(a));
   const worker = async () => {
     while (queue.length > 0) await run(queue.shift(), mayRerun);
   };
@@ -79,5 +83,6 @@ t.setTimeout(0);
 await runAll(alone, 1, values.rerun);
 await runAll(together, Number(values.jobs), values.rerun);
 await runAll(reruns, 1, false);
+rmSync(BUNDLES, { recursive: true, force: true });
 for (const file of reruns) if (!failed.includes(file)) t.comment(`flaky: ${file}`);
 for (const file of failed) t.comment(`failed: ${file}`);

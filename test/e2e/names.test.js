@@ -4,7 +4,6 @@ import { execFile } from 'node:child_process';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { hostname } from 'node:os';
-import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import fc from 'fast-check';
 import t from 'tap';
@@ -121,7 +120,7 @@ if (hostname() === HOSTNAME) {
   await t.test("a master's address that later moves onto this host is found to loop", findsALaterLoop);
   await t.test('doctor warns of port 6444 on a node that has RKE2', namesRke2);
 } else {
-  const self = [process.execPath, ...process.execArgv, fileURLToPath(import.meta.url)];
+  const self = [process.execPath, ...process.execArgv, process.argv[1]];
   await t.spawn('unshare', ['--net', '--mount', '--uts', 'sh', '-c', SET_UP, 'sh', ...self], {
     name: 'in namespaces of its own',
     env: { ...process.env, PATH: LAB_PATH },

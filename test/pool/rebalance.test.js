@@ -20,7 +20,8 @@ const moved = (worlds) =>
 function restart(world, name) {
   world.master(name).set('killed');
   world.run(1000).master(name).set('up');
-  world.runUntil(() => world.states[name] === 'ready');
+  const backend = world.pool.backends.find((each) => each.name === name);
+  world.runUntil(() => backend.state === 'ready');
 }
 
 for (const [nodes, watches, balance] of [
