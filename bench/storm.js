@@ -28,7 +28,7 @@ const definition = {
       ['haproxy', 'splice', 'stream', 'haproxy-tuned'],
       ['haproxy', 'splice', 'haproxy-tuned'],
     ),
-    numberOption('--storms', 'storms a subject', 3),
+    numberOption('--storms', 'storms a subject', 6),
     numberOption('--cores', "the apiservers' CPU quota in all, during a storm", 0.2, { fraction: true }),
   ],
 };
