@@ -7,7 +7,6 @@ import { interleave, withCpu } from './lib/rounds.js';
 import { spread, validValues } from './lib/stats.js';
 
 const GAP_MS = 1;
-const NODES = [100, 1000, 5000];
 const KINDS = [
   { name: 'kept', label: 'A kept connection', keepAlive: true },
   { name: 'new', label: 'A new connection each', keepAlive: false },
@@ -41,11 +40,10 @@ await benchmark(definition, async (options) => {
     KINDS.map(({ name }) => [name, spread(validValues(rounds, name, 'cpuMs'))]),
   );
   const table = {
-    head: ['Probes on', 'A probe, ms', ...NODES.map((nodes) => `Cores at ${figure(nodes)} nodes`)],
+    head: ['Probes on', 'A probe, ms'],
     rows: KINDS.map(({ name, label }) => {
       const { median, low, high } = results[name];
-      const cores = NODES.map((nodes) => figure((median * nodes) / 1000));
-      return [label, `${figure(median)} (${figure(low)}–${figure(high)})`, ...cores];
+      return [label, `${figure(median)} (${figure(low)}–${figure(high)})`];
     }),
   };
   return { results, table, samples: rounds };
