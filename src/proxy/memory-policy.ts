@@ -27,6 +27,8 @@ const GROWTH = 2;
 /** A slow reader takes bytes in steps. It counts as moving for this many times its pauses so far. */
 const PATIENCE = 3;
 const LONGEST_PATIENCE_MS = 20_000;
+/** Under the ceiling, a busy client has at least this long to begin reading. */
+const FIRST_READ_MS = 125;
 
 export interface Thresholds {
   /** Above it, stalled flows are shed. */
@@ -94,25 +96,21 @@ export function decide<Flow extends Holding>(
   let usedBytes = flows.reduce((sum, { bytes }) => sum + bytes, 0);
   const shed = new Set<Flow>();
   const largestFirst = usedBytes > budgetBytes ? flows.toSorted((a, b) => b.bytes - a.bytes) : [];
-  /** Those that have waited the longest go first, so a wait is cut no shorter than it must be. */
-  const shedBetween = (lowBytes: number, highBytes: number, candidates: readonly Flow[]): void => {
-    for (let afterMs = STALLED_MS; afterMs >= 1; afterMs /= 2) {
-      const allowedBytes =
-        afterMs === STALLED_MS ? budgetBytes : highBytes - ((highBytes - lowBytes) * afterMs) / STALLED_MS;
-      for (const flow of candidates) {
-        if (usedBytes <= allowedBytes) break;
-        if (shed.has(flow) || !isStalled(flow, afterMs)) continue;
-        shed.add(flow);
-        usedBytes -= flow.bytes;
-      }
+  const shedDownTo = (allowedBytes: number, afterMs: number, candidates: readonly Flow[]): void => {
+    for (const flow of candidates) {
+      if (usedBytes <= allowedBytes) break;
+      if (shed.has(flow) || !isStalled(flow, afterMs)) continue;
+      shed.add(flow);
+      usedBytes -= flow.bytes;
     }
   };
-  shedBetween(
-    budgetBytes,
-    ceilingBytes,
-    largestFirst.filter(({ hasRead }) => !hasRead),
-  );
-  shedBetween(ceilingBytes, brinkBytes, largestFirst);
+  // Those that have waited the longest go first, so a wait is cut no shorter than it must be.
+  shedDownTo(budgetBytes, STALLED_MS, largestFirst);
+  const unread = largestFirst.filter(({ hasRead }) => !hasRead);
+  for (let afterMs = STALLED_MS / 2; afterMs >= FIRST_READ_MS; afterMs /= 2)
+    shedDownTo(ceilingBytes - ((ceilingBytes - budgetBytes) * afterMs) / STALLED_MS, afterMs, unread);
+  for (let afterMs = STALLED_MS / 2; afterMs >= 1; afterMs /= 2)
+    shedDownTo(brinkBytes - ((brinkBytes - ceilingBytes) * afterMs) / STALLED_MS, afterMs, largestFirst);
 
   // The limit moves in steps, since each change costs system calls for every flow.
   const stopped = flows.filter((flow) => !shed.has(flow) && isStalled(flow, 0));

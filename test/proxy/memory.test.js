@@ -58,6 +58,13 @@ await t.test('a client that has never read goes before a reader that has waited 
   t.same(decide(flows.slice(0, 2), LIMITS).shed, []);
 });
 
+await t.test('a download that has just begun outlasts the stalled, and has a moment to read', async (t) => {
+  const begun = (waitedMs) => ({ ...holding(1, waitedMs), hasRead: false });
+  const stalled = holding(10, 2000);
+  t.same(decide([stalled, begun(600), holding(38, 0)], LIMITS).shed, [stalled]);
+  t.same(decide([begun(100), holding(49, 0)], LIMITS).shed, []);
+});
+
 await t.test('buffers are limited so that all the moving flows could stall at once', async (t) => {
   t.ok(decide([holding(1, 0), holding(2, 0)], LIMITS).limitBytes >= 16 * MIB);
   const crowd = Array.from({ length: 16 }, () => holding(2, 0));

@@ -16,8 +16,9 @@ const secureContext = createSecureContext({ ca, cert, key });
 function stall() {
   const socket = connect({ host: '127.0.0.1', port: 6444, servername: 'api.infra.local', secureContext });
   socket.write(REQUESTS);
-  return new Promise((resolve, reject) => {
-    socket.on('error', () => resolve(socket)).on('end', () => reject(new Error('a download ended early')));
+  return new Promise((resolve) => {
+    // libuv reports a reset that comes with the last bytes as a clean end. The test counts who was shed.
+    socket.on('error', () => resolve(socket)).on('end', () => resolve(socket));
     socket.on('data', () => {
       if (socket.bytesRead >= READ_BYTES) resolve(socket.pause());
     });
