@@ -2,6 +2,9 @@
 // midway. Prints "stalled" when all are, or have been reset, and holds them until its input ends.
 import { readFileSync } from 'node:fs';
 import { connect, createSecureContext } from 'node:tls';
+import { tsImport } from 'tsx/esm/api';
+
+const { errorBehindEnd } = await tsImport('../../../src/transport/stream/sockets.ts', import.meta.url);
 
 /** Read at full speed first, so that the kernel has grown its buffers as for a real download. */
 const READ_BYTES = 2 * 1024 * 1024;
@@ -16,9 +19,12 @@ const secureContext = createSecureContext({ ca, cert, key });
 function stall() {
   const socket = connect({ host: '127.0.0.1', port: 6444, servername: 'api.infra.local', secureContext });
   socket.write(REQUESTS);
-  return new Promise((resolve) => {
-    // libuv reports a reset that comes with the last bytes as a clean end. The test counts who was shed.
-    socket.on('error', () => resolve(socket)).on('end', () => resolve(socket));
+  return new Promise((resolve, reject) => {
+    socket.on('error', () => resolve(socket));
+    socket.on('end', () => {
+      if (errorBehindEnd(socket) === 'ECONNRESET') resolve(socket);
+      else reject(new Error('a download ended early'));
+    });
     socket.on('data', () => {
       if (socket.bytesRead >= READ_BYTES) resolve(socket.pause());
     });
