@@ -50,7 +50,6 @@ class History implements Holding {
   sendBuffer = 0;
   waitedMs = 0;
   pauseMs = 0;
-  hasRead = false;
   seenAt: number;
   /** The last time that its reader's host was known to be there. */
   answeredAt: number;
@@ -64,10 +63,14 @@ class History implements Holding {
     this.seenAt = this.answeredAt = this.#movedAt = now;
   }
 
+  get hasRead(): boolean {
+    return this.#delivered > UNREAD_BYTES;
+  }
+
   update(now: number): void {
     const { bytes, sending, receiveBuffer, sendBuffer, blocked, delivered, unanswered } = this.flow;
     const moved = delivered !== this.#delivered;
-    this.hasRead = delivered > UNREAD_BYTES;
+    this.#delivered = delivered;
     if (moved && this.hasRead && this.waitedMs > 0) {
       this.pauseMs = this.waitedMs + (now - this.#pausedAt > PAUSE_MEMORY_MS ? 0 : this.pauseMs);
       this.#pausedAt = now;
@@ -80,7 +83,6 @@ class History implements Holding {
     this.sendBuffer = sendBuffer;
     this.waitedMs = now - this.#movedAt;
     this.seenAt = now;
-    this.#delivered = delivered;
   }
 }
 
