@@ -40,9 +40,10 @@ function testsIn(path) {
 
 async function run(file, mayRerun) {
   const start = performance.now();
+  // Every Node process would parse this host's extra CAs, which only tests that download can need.
+  const cas = SEPARATE.test(file) ? {} : { NODE_EXTRA_CA_CERTS: undefined };
   const child = spawn(process.execPath, ['--enable-source-maps', await bundleTest(file, BUNDLES)], {
-    // Tests trust only their own CAs, and every Node process that they start would parse this host's.
-    env: { TAP_TIMEOUT: '300', ...process.env, NODE_EXTRA_CA_CERTS: undefined },
+    env: { TAP_TIMEOUT: '300', ...process.env, ...cas },
     stdio: ['ignore', 'pipe', 'inherit'],
     timeout: FILE_DEADLINE_MS,
     killSignal: 'SIGKILL',

@@ -1,4 +1,4 @@
-// Loading src through tsx costs each test file about a second of CPU. A bundle of the same code costs a tenth.
+// Loading src through tsx costs each test file about a second of CPU, most of which a bundle saves.
 import { readFile } from 'node:fs/promises';
 import { dirname, extname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
