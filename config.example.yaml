@@ -22,7 +22,8 @@ backends:
 domain: infra.local # a name with no dot becomes <id>.<domain>; '' turns that off
 backendPort: 6443 # for each backend that names no port
 
-balance: least-connections # or round-robin, or first (in order, to prefer a local master)
+# Or round-robin, first (in order), nearest (whichever answer soonest) or source (one master for each client).
+balance: least-connections
 rebalance: off # or a duration over which connections move back to an even, or preferred, spread
 slowStart: off # or a duration over which a returning master's share grows
 replay: true # send a TLS ClientHello to another master when the first has gone quiet
@@ -47,17 +48,21 @@ resolver:
   refresh: 5s # a name that vanishes keeps its last addresses
 
 healthCheck:
-  type: https # or http, or tcp
+  type: https # or http, tls (a handshake only) or tcp
   path: /readyz
   interval: 1s
   timeout: 5s
+  # overdue: 1s # without an answer, before new clients avoid a master; the default is timeouts.connect
   rise: 2 # good probes in a row that bring a master back
   fall: 2 # failed probes in a row that take it out
   # To ask a separate status service:
   # port: 12346
+  # headers: { X-Token: secret } # the values are never shown
+  # expectStatus: 200-399
   # expectBody: cluster
   # To verify masters and authenticate without a kubeconfig:
   # serverName: kubernetes.default.svc
+  # verifyName: true # false accepts any certificate that the CA has signed
   # caFile: /etc/kubernetes/pki/ca.crt
   # certFile: probe.crt # a relative path starts at this file's folder
   # keyFile: probe.key

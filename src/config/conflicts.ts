@@ -124,6 +124,12 @@ function* backendConflicts(settings: Partial<Settings>, mayBeEmpty: boolean): Ge
   }
 }
 
+const NEEDS_HTTP = {
+  headers: 'sends no request',
+  expectStatus: 'reads no status',
+  expectBody: 'reads no body',
+};
+
 function* probeConflicts(settings: Partial<Settings>): Generator<Mistake> {
   for (const [at, { healthCheck }] of servicesOf(settings)) {
     if (healthCheck?.keyFile !== undefined && healthCheck.certFile === undefined) {
@@ -132,10 +138,12 @@ function* probeConflicts(settings: Partial<Settings>): Generator<Mistake> {
         message: 'a key needs its certificate; set healthCheck.certFile too',
       };
     }
-    if (healthCheck?.type === 'tcp' && healthCheck.expectBody !== undefined) {
+    if (healthCheck?.type !== 'tcp' && healthCheck?.type !== 'tls') continue;
+    for (const [key, lack] of Object.entries(NEEDS_HTTP)) {
+      if (!(key in healthCheck)) continue;
       yield {
-        path: [...at, 'healthCheck', 'expectBody'],
-        message: 'a tcp check reads no body; set healthCheck.type to http or https',
+        path: [...at, 'healthCheck', key],
+        message: `a ${healthCheck.type} check ${lack}; set healthCheck.type to http or https`,
       };
     }
   }

@@ -1,8 +1,11 @@
+import { isDeepStrictEqual } from 'node:util';
 import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { formatDuration } from './duration.ts';
 import type { BackendConfig, Config, ServiceConfig } from './types.ts';
 
-const DURATION = /^(slowStart|rebalance|timeouts\.\w+|\w+\.(interval|timeout|refresh))$/;
+const DURATION = /^(slowStart|rebalance|timeouts\.\w+|\w+\.(interval|timeout|overdue|refresh))$/;
+/** Their values are secrets, so only their names are shown. */
+const HEADERS = 'healthCheck.headers';
 
 function isEndpoint(value: object): value is Endpoint {
   return 'host' in value;
@@ -12,6 +15,7 @@ function format(key: string, value: unknown): string {
   if (typeof value === 'number' && DURATION.test(key)) {
     return key === 'slowStart' && value === 0 ? 'off' : formatDuration(value);
   }
+  if (key === HEADERS) return Object.keys(value as object).join(', ') || 'none';
   if (value === Infinity) return 'off';
   if (Array.isArray(value)) return value.map((item) => format(key, item)).join(', ') || 'none';
   if (typeof value !== 'object' || value === null) return String(value) || "''";
@@ -71,6 +75,8 @@ function serviceChanges(before: ServiceConfig, after: ServiceConfig): string[] {
     const unset = key === 'admin.listen' ? 'off' : 'unset';
     if (was.get(key) !== is.get(key))
       changes.push(`${key}: ${was.get(key) ?? unset} -> ${is.get(key) ?? unset}`);
+    else if (key === HEADERS && !isDeepStrictEqual(before.healthCheck.headers, after.healthCheck.headers))
+      changes.push(`${key}: a value has changed`);
   }
   return changes;
 }

@@ -31,7 +31,8 @@ function completeService(
   top: Settings,
   isDefault: boolean,
 ): NamedService {
-  const { interval, timeout, rise, fall } = top.healthCheck;
+  const timeouts = { ...top.timeouts, ...own.timeouts };
+  const { interval, timeout, overdue = timeouts.connect, rise, fall } = top.healthCheck;
   const inherited = Object.fromEntries(Object.entries(top).filter(([key]) => key in policy));
   return {
     ...(inherited as Pick<Settings, keyof typeof policy>),
@@ -42,8 +43,8 @@ function completeService(
     backends: serviceBackends(own, top),
     inheritsBackends: !own.backends,
     maxConnectionsIsDefault: isDefault && own.maxConnections === undefined,
-    healthCheck: { interval, timeout, rise, fall, ...own.healthCheck },
-    timeouts: { ...top.timeouts, ...own.timeouts },
+    healthCheck: { interval, timeout, overdue, rise, fall, ...own.healthCheck },
+    timeouts,
   };
 }
 
@@ -57,6 +58,7 @@ function complete(settings: Settings, maxConnectionsIsDefault: boolean): Config 
     listen: distinct(settings.listen),
     backends: toBackends(settings.backends, settings),
     maxConnectionsIsDefault,
+    healthCheck: { overdue: settings.timeouts.connect, ...settings.healthCheck },
     discovery: {
       ...(dns && { dns: toEndpoint(dns, settings) }),
       ...(cacheFile && { cacheFile }),

@@ -48,6 +48,10 @@ const resolver = section('How names become addresses. No client ever waits for a
 const probePace = {
   interval: setting(is.duration(), '1s', 'The time between probes. Jitter shortens it by up to 20%.'),
   timeout: setting(is.duration(), '5s', 'How long the whole answer may take.'),
+  overdue: optional(
+    is.duration(),
+    'How long a master may leave a probe or a ClientHello unanswered before new clients avoid it. Unset: `timeouts.connect`.',
+  ),
   rise: setting(is.integer(1, 1000), 2, 'Good probes in a row that bring a master back.'),
   fall: setting(
     is.integer(1, 1000),
@@ -59,8 +63,18 @@ const probePace = {
 const probeRequest = {
   path: setting(is.urlPath, '/readyz', 'What an `https` or `http` probe asks for.'),
   port: optional(is.port, "Probe this port, such as a separate status service. Unset: the backend's own."),
+  headers: optional(
+    is.headers,
+    'Sent with each probe, even to a master that is not verified. Their values are never shown.',
+  ),
+  expectStatus: optional(is.statuses, 'The statuses of a good answer. Unset: 200-299.'),
   expectBody: optional(is.text, 'Text that a good answer must contain.'),
   serverName: optional(is.hostName, "The name that the master's certificate is verified against."),
+  verifyName: setting(
+    is.boolean,
+    true,
+    '`false` accepts any certificate that the CA has signed, whatever names it holds.',
+  ),
   caFile: optional(
     is.filePath,
     'The CA that verifies masters, in PEM. With no CA here or in `kubeconfig`, probes do not verify.',
@@ -70,13 +84,13 @@ const probeRequest = {
   tokenFile: optional(is.filePath, 'A bearer token for probes. It is sent only to a verified server.'),
 };
 
-const probeType = is.oneOf('https', 'http', 'tcp');
+const probeType = is.oneOf('https', 'http', 'tls', 'tcp');
 
 const healthCheck = section('How each master is probed.', {
   type: setting(
     probeType,
     'https',
-    '`tcp` only connects, so it takes a starting or frozen apiserver for a ready one.',
+    '`tls` only shakes hands and `tcp` only connects, so both take a starting apiserver for a ready one.',
   ),
   ...probePace,
   ...probeRequest,
@@ -176,9 +190,9 @@ const log = section('Logs go to standard output.', {
 /** What a service takes from the top level unless it sets its own. */
 export const policy = {
   balance: setting(
-    is.oneOf('least-connections', 'round-robin', 'first'),
+    is.oneOf('least-connections', 'round-robin', 'first', 'nearest', 'source'),
     'least-connections',
-    'How one of several equally healthy masters is chosen. `first` goes in order, to prefer a local master.',
+    'How one of several equally healthy masters is chosen. `first` goes in order, to prefer a local master. `nearest` prefers those that answer soonest, and masters of about the same distance share the load. `source` keeps each client address with one master.',
   ),
   rebalance: setting(
     limit,
@@ -245,7 +259,7 @@ const service = section('One more port of the masters.', {
     type: setting(
       probeType,
       'tcp',
-      "An `https` probe uses only the files named here, never the top level's or `kubeconfig`.",
+      "An `https` or `tls` probe uses only the files named here, never the top level's or `kubeconfig`.",
     ),
     ...inherited(probePace),
     ...probeRequest,

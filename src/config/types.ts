@@ -18,11 +18,12 @@ export interface BackendConfig extends NamedEndpoint, Omit<Settings['backends'][
   readonly name: string;
 }
 
-type SharedKey = keyof typeof policy | 'listen' | 'backendPort' | 'healthCheck' | 'timeouts';
+type SharedKey = keyof typeof policy | 'listen' | 'backendPort' | 'timeouts';
 
 /** What the top level, which is the default service, and each entry of `services` both have. */
 export interface ServiceConfig extends Pick<Settings, SharedKey> {
   readonly backends: readonly BackendConfig[];
+  readonly healthCheck: Settings['healthCheck'] & { readonly overdue: number };
   /** Nobody asked for this `maxConnections`, so lowering it needs no warning. */
   readonly maxConnectionsIsDefault: boolean;
 }

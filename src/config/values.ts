@@ -4,6 +4,7 @@ import { formatEndpoint, type Endpoint, canonicalIp } from '../base/endpoint.ts'
 import { parseCidr, parseHostName, parseListen, parseTarget, type Target } from './address.ts';
 import { MAX_DURATION_MS, parseDuration } from './duration.ts';
 import { closest, ConfigError, show } from './error.ts';
+import { parseStatuses, readHeaders } from './http.ts';
 
 /** A value that a program gives as an `In`, and that is read as a `T`. */
 export interface Kind<T, In = unknown> {
@@ -148,6 +149,18 @@ export const urlPath: Kind<string, string> = textual(
   (value) => (/^\/[!-~]*$/.test(value) ? value : undefined),
   [{ type: 'string', pattern: '^/[!-~]*$' }],
 );
+
+export const statuses: Kind<string, string | number> = textual(
+  'HTTP statuses like 200 or 200-399,404',
+  parseStatuses,
+  TEXT_OR_NUMBER,
+);
+
+export const headers: Kind<Readonly<Record<string, string>>, Readonly<Record<string, string>>> = {
+  expected: 'header names, each with its value',
+  forms: [{ type: 'object', additionalProperties: { anyOf: [...TEXT_OR_NUMBER, { type: 'boolean' }] } }],
+  read: readHeaders,
+};
 
 export const hostName: Kind<string, string> = textual(
   'a host name or IP address',

@@ -13,7 +13,7 @@ t.test('all mistakes come together, each with its file and line, in order', asyn
     'file:2: log.levle: unknown key; did you mean "level"?',
     'file:5: backends[1]: m1.infra.local:6443 is listed twice; to give a master more connections, set its weight',
     'file:7: healthCheck.interval: expected a duration with a unit, got 5; write 5s or 5ms',
-    'file:8: healthCheck.type: expected one of https, http, tcp, got "htps"; did you mean "https"?',
+    'file:8: healthCheck.type: expected one of https, http, tls, tcp, got "htps"; did you mean "https"?',
   ]);
 });
 

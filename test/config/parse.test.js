@@ -24,7 +24,16 @@ t.test('backends alone give the whole default config', async (t) => {
     freeBind: false,
     services: [],
     resolver: { hostsFile: '/etc/hosts', resolvConf: '/etc/resolv.conf', refresh: 5000 },
-    healthCheck: { type: 'https', path: '/readyz', interval: 1000, timeout: 5000, rise: 2, fall: 2 },
+    healthCheck: {
+      type: 'https',
+      overdue: 1000,
+      verifyName: true,
+      path: '/readyz',
+      interval: 1000,
+      timeout: 5000,
+      rise: 2,
+      fall: 2,
+    },
     timeouts: {
       connect: 1000,
       handshake: 9000,
@@ -126,6 +135,8 @@ t.test('a service inherits what it leaves unset, but not how the apiserver is pr
   });
   t.strictSame(join.healthCheck, {
     type: 'tcp',
+    overdue: 2000,
+    verifyName: true,
     path: '/readyz',
     interval: 3000,
     timeout: 5000,
