@@ -48,6 +48,7 @@ export class Session implements LinkEvents, Connection {
   /** Taken early for the log, because a reset can erase it. */
   source: Endpoint | undefined;
   attempts = 0;
+  closeLast = false;
   readonly #host: SessionHost;
   #phase: Phase = 'dialling';
   #tried: DialAttempts | undefined;
@@ -60,7 +61,7 @@ export class Session implements LinkEvents, Connection {
   #hadLastReplay = false;
   #answeredAt = -Infinity;
   #firstFinished: Side | undefined;
-  #bytesSeen = -1;
+  #bytesSeen: number | undefined;
   #activeAt = 0;
 
   constructor(link: Link, host: SessionHost, startedAt: number) {
@@ -140,7 +141,7 @@ export class Session implements LinkEvents, Connection {
   finished(side: Side): void {
     if (this.#firstFinished === undefined) {
       this.#firstFinished = side;
-      this.#bytesSeen = -1;
+      this.#bytesSeen = undefined;
       this.#host.halfClosed(this);
       this.#reportEnd(side);
     } else if (this.#firstFinished !== side) {
