@@ -9,6 +9,8 @@ import type { Drain } from './drain.ts';
 
 /** A client's connection, as the pool sees it. */
 export interface Connection {
+  /** It carries the output of `drain --wait`, so a drain closes it after the others. */
+  closeLast: boolean;
   /** Takes it off its backend: to another if its client need never know, or else by closing it. */
   cut(reason: CloseReason): void;
   /** Whether the master spoke last, and both sides have been quiet for `pauseMs` since. Ask it repeatedly. */

@@ -26,7 +26,7 @@ import {
 import { LoopGuard } from './loop-guard.ts';
 import { PoolLog } from './pool-log.ts';
 import { affinity, Rebalancer } from './rebalancer.ts';
-import { counterpart, keepFallbacks, nameRemoved, reconcile } from './reconcile.ts';
+import { counterpart, isSameServer, keepFallbacks, nameRemoved, reconcile } from './reconcile.ts';
 import { restore, snapshot, type BackendSnapshot } from './snapshot.ts';
 
 /** How often the pool is reviewed while a connection may be about to be cut, and otherwise. */
@@ -107,9 +107,7 @@ export class Pool {
     this.#loops.isOwnAddress = isOwnAddress;
     this.#replace(() => this.#orders.followRenames(known, () => reconcile(known, members, random)));
     for (const backend of this.#backends) backend.affinity = affinity(nodeName, backend.member);
-    this.#checkLoops();
-    for (const prober of this.#probers.values()) prober.schedule();
-    this.#review();
+    this.#startProbing();
   }
 
   /** The backend for a connection that another process has handed over. One that we lack counts as removed. */
@@ -118,12 +116,18 @@ export class Pool {
       (each) => each.member.port === port && each.member.addresses.includes(host),
     );
     if (known) return known;
-    const backend = new Backend({ ...member, addresses: [host] });
-    backend.standing = 'removed';
-    backend.name = nameRemoved(backend, new Set(this.#backends.map(({ name }) => name)));
-    this.#replace(() => [...this.#backends, backend]);
+    const backend = this.#addRemoved({ ...member, addresses: [host] });
     this.#checkLoops();
     return backend;
+  }
+
+  /** Adds masters that worked before. They are dialled until a current one is usable. */
+  fallBackOn(members: readonly Member[]): void {
+    for (const member of members) {
+      const backend = this.#backends.find((each) => isSameServer(each, member)) ?? this.#addRemoved(member);
+      if (backend.standing === 'removed') backend.standing = 'fallback';
+    }
+    this.#startProbing();
   }
 
   snapshot(): BackendSnapshot[] {
@@ -171,8 +175,8 @@ export class Pool {
     return findNamed(this.#backends, name).length > 0;
   }
 
-  drain(name: string, force: boolean): void {
-    this.#orders.drain(this.#backends, name, force);
+  drain(name: string, force: boolean, until?: string): void {
+    this.#orders.drain(this.#backends, name, force, until);
     this.#review();
   }
 
@@ -208,6 +212,20 @@ export class Pool {
     for (const backend of this.#backends) if (!this.#probers.has(backend)) this.#addProber(backend);
     const names = new Set(this.#backends.map(({ name }) => name));
     for (const name of namesBefore) if (!names.has(name)) this.#options.observer.forgot(name);
+  }
+
+  #addRemoved(member: Member): Backend {
+    const backend = new Backend(member);
+    backend.standing = 'removed';
+    backend.name = nameRemoved(backend, new Set(this.#backends.map(({ name }) => name)));
+    this.#replace(() => [...this.#backends, backend]);
+    return backend;
+  }
+
+  #startProbing(): void {
+    this.#checkLoops();
+    for (const prober of this.#probers.values()) prober.schedule();
+    this.#review();
   }
 
   #addProber(backend: Backend): void {

@@ -5,7 +5,7 @@ import { Backend } from './backend.ts';
 /** Removed backends that are kept while no current one is usable. */
 const MAX_FALLBACKS = 32;
 
-function isSameServer({ member: known }: Backend, member: Member): boolean {
+export function isSameServer({ member: known }: Backend, member: Member): boolean {
   if (known.port !== member.port) return false;
   if (known.addresses.length === 0 && member.addresses.length === 0) return known.host === member.host;
   return known.addresses.some((address) => member.addresses.includes(address));
