@@ -6,7 +6,7 @@
 
 # Where clients connect: one address or a list. On a master that also serves users, '*:6444' takes
 # every IPv4 address and '[::]:6444' takes IPv6 as well. Both need their quotes.
-listen: 127.0.0.1:6444
+listen: 6444 # a bare port is on 127.0.0.1, or on ::1 where the host has only that
 
 # The masters: an id, host, host:port, '[v6]:port' or https:// URL each.
 backends:
@@ -85,11 +85,16 @@ discovery:
   interval: 20s
 
 admin:
-  listen: 127.0.0.1:6445 # /livez, /readyz, /status, /metrics and the page; or off
+  listen: 6445 # /livez, /readyz, /status, /metrics and the page; or off
   # socket: /run/apilb/control.sock # for apilb reload, drain and undrain
   # monitors: # extra ports that answer 200, like HAProxy's monitor-uri
   #   - listen: 127.0.0.1:8081
   #     path: /healthz
+  #     prefix: true # longer paths too
+  #     status: 200
+  #     body: healthy
+  #     minUsable: 1 # 503 while fewer masters are usable
+  #     service: join # count this service's masters
 
 log:
   level: info

@@ -1,15 +1,18 @@
 import { errorMessage } from '../base/errors.ts';
+import type { Monitor } from '../config/types.ts';
 import type { ConnectionStatus } from '../model/backend.ts';
 import type { ReloadStatus, Status } from '../model/status.ts';
 import { type Answer, type Handler, json, text } from './bounded-server.ts';
 import type { Counters } from './counters.ts';
 import type { Metrics } from './metrics.ts';
 import type { History } from './history.ts';
+import { answerMonitors } from './monitors.ts';
 
 /** What one port answers. */
 export interface Role {
   readonly admin: boolean;
-  readonly monitorPaths: readonly string[];
+  readonly monitors?: readonly Monitor[];
+  readonly monitorPaths?: readonly string[];
 }
 
 export type ServiceConnection = ConnectionStatus & { service: string };
@@ -17,7 +20,10 @@ export type ServiceConnection = ConnectionStatus & { service: string };
 /** What the control socket may do. `drain` and `undrain` throw an Error whose message is for the user. */
 export interface Control {
   reload(): Promise<ReloadStatus>;
-  drain(name: string, force: boolean): void;
+  /** `until` is when the drain ends by itself, in ISO 8601. */
+  drain(name: string, force: boolean, until?: string): void;
+  /** Has a drain close the connections of these clients, each ADDRESS:PORT, after the others. */
+  closeLast?(clients: readonly string[]): void;
   undrain(name: string): void;
   connections(): ServiceConnection[];
 }
@@ -65,32 +71,42 @@ function notAllowed(allow: string): Answer {
 }
 
 /** The read-only routes of a TCP port. */
-export function portHandler(sources: Sources, { admin, monitorPaths }: Role): Handler {
+export function portHandler(sources: Sources, { admin, monitors = [], monitorPaths = [] }: Role): Handler {
   return (method, path, query) => {
-    if (method !== 'GET' && method !== 'HEAD') return notAllowed('GET, HEAD');
     const route = monitorPaths.includes(path) ? alive : admin ? ROUTES.get(path) : undefined;
+    // A monitor hides one of the admin routes only by naming it.
+    const matching = monitors.filter(
+      (each) => each.path === path || (each.prefix && !route && path.startsWith(each.path)),
+    );
+    if (matching.length > 0) return answerMonitors(matching, sources.status);
+    if (method !== 'GET' && method !== 'HEAD') return notAllowed('GET, HEAD');
     return route ? route(sources, query) : text(404, 'not found');
   };
 }
 
 /** The control socket: the admin port's routes, and the commands. */
 export function controlHandler(sources: Sources, control: Control): Handler {
-  const read = portHandler(sources, { admin: true, monitorPaths: [] });
+  const read = portHandler(sources, { admin: true });
   return async (method, path, query) => {
     if (path === '/connections') {
       return method === 'GET' ? json(200, { connections: control.connections() }) : notAllowed('GET');
     }
-    if (!['/reload', '/drain', '/undrain'].includes(path)) return read(method, path, query);
+    if (!['/reload', '/drain', '/undrain', '/close-last'].includes(path)) return read(method, path, query);
     if (method !== 'POST') return notAllowed('POST');
     if (path === '/reload') {
       const result = await control.reload();
       return json(result.ok ? 200 : 422, result);
     }
+    if (path === '/close-last') {
+      control.closeLast?.(query.getAll('client'));
+      return json(200, sources.status());
+    }
 
     const name = query.get('name');
     if (!name) return text(400, 'the name of a backend is missing');
     try {
-      if (path === '/drain') control.drain(name, query.get('force') === 'true');
+      if (path === '/drain')
+        control.drain(name, query.get('force') === 'true', query.get('until') ?? undefined);
       else control.undrain(name);
     } catch (error) {
       return text(409, errorMessage(error));

@@ -1,4 +1,4 @@
-import { describeBackend } from '../config/diff.ts';
+import { describeBackend, describeMonitor } from '../config/diff.ts';
 import { loadConfig, type ConfigFlags } from '../importers/load.ts';
 import { formatEndpoint } from '../base/endpoint.ts';
 
@@ -23,7 +23,7 @@ export async function check(flags: ConfigFlags & { quiet?: boolean }): Promise<n
         : []),
       ...(allow ? [`    allow    ${[...allow, 'loopback'].join(', ')}`] : []),
     ]),
-    ...config.admin.monitors.map(({ listen, path }) => `  monitor  ${formatEndpoint(listen)}${path}`),
+    ...config.admin.monitors.map((monitor) => `  monitor  ${describeMonitor(monitor)}`),
   ];
   process.stdout.write(`${lines.join('\n')}\n`);
   return 0;

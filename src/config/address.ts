@@ -1,3 +1,4 @@
+import { networkInterfaces } from 'node:os';
 import { canonicalIp, type Endpoint } from '../base/endpoint.ts';
 import { ConfigError, show } from './error.ts';
 import type { BackendConfig, NamedEndpoint, Settings } from './types.ts';
@@ -71,10 +72,31 @@ export function parseTarget(text: string): Target {
   };
 }
 
-/** An address to bind. A bare port means loopback; `*` or no host means every IPv4 address. */
-export function parseListen(text: string, defaultPort: number = DEFAULT_LISTEN_PORT): Endpoint {
+/** 127.0.0.1, or `::1` on a host that has only that. */
+export function loopbackAddress(): string {
+  try {
+    const own = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));
+    return own.includes('::1') && !own.includes('127.0.0.1') ? '::1' : '127.0.0.1';
+  } catch {
+    // Listing interfaces takes a netlink socket, which a sandbox can deny.
+    return '127.0.0.1';
+  }
+}
+
+/** The address at which this host reaches its own listener on `host`. */
+export function dialledHost(host: string): string {
+  if (host === '0.0.0.0') return '127.0.0.1';
+  return host === '::' || host === 'localhost' ? loopbackAddress() : host;
+}
+
+/** An address to bind. A bare port means `loopback`; `*` or no host means every IPv4 address. */
+export function parseListen(
+  text: string,
+  defaultPort: number = DEFAULT_LISTEN_PORT,
+  loopback?: string,
+): Endpoint {
   const trimmed = text.trim();
-  if (/^-?\d*$/.test(trimmed)) return { host: '127.0.0.1', port: parsePort(trimmed, 0) };
+  if (/^-?\d*$/.test(trimmed)) return { host: loopback ?? loopbackAddress(), port: parsePort(trimmed, 0) };
   const { host, port = defaultPort } = splitHostPort(trimmed, 0);
   if (host === '' || host === '*') return { host: '0.0.0.0', port };
   if (host.toLowerCase() === 'localhost') return { host: 'localhost', port };

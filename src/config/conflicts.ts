@@ -149,8 +149,24 @@ function* probeConflicts(settings: Partial<Settings>): Generator<Mistake> {
   }
 }
 
+function* monitorConflicts({ admin, services }: Partial<Settings>): Generator<Mistake> {
+  for (const [index, { service, minUsable }] of (admin?.monitors ?? []).entries()) {
+    if (service === undefined) continue;
+    const path = ['admin', 'monitors', index, 'service'];
+    if (services && !Object.hasOwn(services, service))
+      yield { path, message: `no entry of services is named ${show(service)}` };
+    else if (minUsable === undefined)
+      yield { path, message: 'expected minUsable too, which says how many of its masters are needed' };
+  }
+}
+
 export function findConflicts(settings: Partial<Settings>, mayBeEmpty: boolean): Mistake[] {
-  return [...bindConflicts(settings), ...backendConflicts(settings, mayBeEmpty), ...probeConflicts(settings)];
+  return [
+    ...bindConflicts(settings),
+    ...backendConflicts(settings, mayBeEmpty),
+    ...probeConflicts(settings),
+    ...monitorConflicts(settings),
+  ];
 }
 
 /** RKE2's supervisor, konnectivity, Talos's API and OpenShift's machine config server. */

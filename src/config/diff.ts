@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { formatDuration } from './duration.ts';
-import type { BackendConfig, Config, ServiceConfig } from './types.ts';
+import { show } from './error.ts';
+import type { BackendConfig, Config, Monitor, ServiceConfig } from './types.ts';
 
 const DURATION = /^(slowStart|rebalance|timeouts\.\w+|\w+\.(interval|timeout|overdue|refresh))$/;
 /** Their values are secrets, so only their names are shown. */
@@ -19,11 +20,16 @@ function format(key: string, value: unknown): string {
   if (value === Infinity) return 'off';
   if (Array.isArray(value)) return value.map((item) => format(key, item)).join(', ') || 'none';
   if (typeof value !== 'object' || value === null) return String(value) || "''";
-  return isEndpoint(value)
-    ? formatEndpoint(value)
-    : Object.values(value)
-        .map((part) => format(key, part))
-        .join('');
+  return isEndpoint(value) ? formatEndpoint(value) : describeMonitor(value as Monitor);
+}
+
+export function describeMonitor({ listen, path, prefix, status, body, minUsable, service }: Monitor): string {
+  const traits = [
+    status !== undefined && `status ${status}`,
+    body !== undefined && `body ${show(body)}`,
+    minUsable !== undefined && `needs ${minUsable} usable${service === undefined ? '' : ` in ${service}`}`,
+  ].filter(Boolean);
+  return `${formatEndpoint(listen)}${path}${prefix ? '*' : ''}${traits.length > 0 ? ` (${traits.join(', ')})` : ''}`;
 }
 
 /** Each setting that has no description of its own, as text, by its dotted key. */

@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { covers, type Endpoint } from '../base/endpoint.ts';
-import { serviceBackends, toBackends, toEndpoint } from './address.ts';
+import { DEFAULT_LISTEN_PORT, loopbackAddress, serviceBackends, toBackends, toEndpoint } from './address.ts';
 import { findConflicts } from './conflicts.ts';
 import { combinedError, formatPath, type KeyPath } from './error.ts';
 import { isSection } from './nodes.ts';
-import { policy } from './schema.ts';
+import { DEFAULT_ADMIN_PORT, policy } from './schema.ts';
 import type { Config, NamedService, Settings } from './types.ts';
 import { validate } from './validate.ts';
 
@@ -12,6 +12,8 @@ import { validate } from './validate.ts';
 export interface Origin {
   /** Relative paths start here. */
   readonly folder: string;
+  /** The address of the default listeners and of a bare port. Unset: this host's loopback address. */
+  readonly loopback?: string;
   /** Accept a service with no masters. An installer writes such an HAProxy file, and fills it later. */
   readonly mayBeEmpty?: boolean;
   /** The file and line, or the flag, that set the key at `path`. */
@@ -71,9 +73,21 @@ function complete(settings: Settings, maxConnectionsIsDefault: boolean): Config 
   };
 }
 
+/** The default listeners, as bare ports, so that they take whichever loopback address the host has. */
+function withDefaultPorts(input: unknown): unknown {
+  if (!isSection(input)) return input;
+  const admin = input.admin ?? {};
+  return {
+    ...input,
+    listen: input.listen ?? DEFAULT_LISTEN_PORT,
+    admin: isSection(admin) ? { ...admin, listen: admin.listen ?? DEFAULT_ADMIN_PORT } : admin,
+  };
+}
+
 /** Validates a config that is shaped like the YAML file. The ConfigError lists every mistake. */
 export function parseConfig(input: unknown, origin?: Origin): Config {
-  const { sound, mistakes } = validate(input, origin?.folder ?? '.');
+  const { folder = '.', loopback = loopbackAddress() } = origin ?? {};
+  const { sound, mistakes } = validate(withDefaultPorts(input), { folder, loopback });
   mistakes.push(...findConflicts(sound, origin?.mayBeEmpty ?? false));
   if (mistakes.length === 0)
     return complete(sound as Settings, isSection(input) && (input.maxConnections ?? '') === '');

@@ -158,14 +158,25 @@ const monitor = section('One monitor.', {
     is.bind(DEFAULT_ADMIN_PORT),
     'Its address. Monitors can share one, with each other or with `admin.listen`.',
   ),
-  path: setting(is.urlPath, '/healthz', 'The path that answers 200.'),
+  path: setting(is.urlPath, '/healthz', 'The path that it answers on, to any method.'),
+  prefix: optional(is.boolean, 'Also answer on every path that starts with `path`.'),
+  status: optional(is.integer(200, 299), 'The status of a good answer. Unset: 200.'),
+  body: optional(is.body, 'The body of a good answer. Unset: `ok`.'),
+  minUsable: optional(
+    is.integer(1, MAX_BACKENDS),
+    'Answer 503 while fewer masters than this are usable. Where monitors share an address and a path, each must have its masters.',
+  ),
+  service: optional(
+    is.name,
+    "The entry of `services` whose masters `minUsable` counts. Unset: the top level's.",
+  ),
 });
 
 const admin = section('Status, metrics and control.', {
   listen: setting(
     is.orOff(is.bind(DEFAULT_ADMIN_PORT), undefined),
     `127.0.0.1:${DEFAULT_ADMIN_PORT}`,
-    'The read-only HTTP port for `/livez`, `/healthz`, `/readyz`, `/status`, `/metrics` and the page.',
+    'The read-only HTTP port for `/livez`, `/healthz`, `/readyz`, `/status`, `/metrics` and the page. On a host with no 127.0.0.1, the default is on `::1`.',
   ),
   socket: optional(
     is.orOff(is.filePath, false as const),
@@ -174,7 +185,7 @@ const admin = section('Status, metrics and control.', {
   monitors: list(
     monitor,
     MAX_BINDS,
-    "Extra HTTP ports that answer 200 on one path while the balancer runs, like HAProxy's `monitor-uri`.",
+    "Extra HTTP ports that answer a health check while the balancer runs, like HAProxy's `monitor-uri`.",
   ),
 });
 
@@ -271,7 +282,7 @@ export const settings = {
   listen: list(
     required(is.bind(DEFAULT_LISTEN_PORT), 'One address.'),
     MAX_BINDS,
-    'Where clients connect.',
+    'Where clients connect. On a host with no 127.0.0.1, the default is on `::1`.',
     `127.0.0.1:${DEFAULT_LISTEN_PORT}`,
   ),
   backends: list(backend, MAX_BACKENDS, 'The masters. Required, unless `discovery.dns` is set.'),

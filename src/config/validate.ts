@@ -14,6 +14,7 @@ import { closest, ConfigError, show, type KeyPath, type Mistake } from './error.
 import { isSection, type Node } from './nodes.ts';
 import { schema, SERVICE_NAME } from './schema.ts';
 import type { Settings } from './types.ts';
+import type { Context } from './values.ts';
 
 const MAX_UNKNOWN_KEYS = 25;
 
@@ -30,11 +31,11 @@ function reading(read: (value: unknown) => unknown): ZodMiniType {
   });
 }
 
-function toSection({ keys = {}, kind, shortFor }: Node, value: unknown): unknown {
+function toSection({ keys = {}, kind, shortFor }: Node, value: unknown, context: Context): unknown {
   if (isSection(value)) return value;
   if (kind && shortFor !== undefined) {
     // Read here too, so that a mistake is reported at the key that the user wrote.
-    kind.read(value, '.');
+    kind.read(value, context);
     return { [shortFor]: value };
   }
   if (value === null || value === undefined) return {};
@@ -64,33 +65,33 @@ function toNamed({ maxItems = 0 }: Node, value: unknown): unknown {
   throw new ConfigError(`expected ${expected}, got ${show(odd)}`);
 }
 
-function validatorOf(node: Node, folder: string): ZodMiniType {
+function validatorOf(node: Node, context: Context): ZodMiniType {
   const { keys, item, entry, kind } = node;
   if (entry) {
-    const entries: ZodMiniType = record(string(), validatorOf(entry, folder));
+    const entries: ZodMiniType = record(string(), validatorOf(entry, context));
     return pipe(
       reading((value) => toNamed(node, value)),
       entries,
     );
   }
   if (item) {
-    const items: ZodMiniType = array(validatorOf(item, folder));
+    const items: ZodMiniType = array(validatorOf(item, context));
     return pipe(
       reading((value) => toList(node, value)),
       items,
     );
   }
   if (keys) {
-    const shape = Object.entries(keys).map(([key, inner]) => [key, validatorOf(inner, folder)] as const);
+    const shape = Object.entries(keys).map(([key, inner]) => [key, validatorOf(inner, context)] as const);
     const section: ZodMiniType = strictObject(Object.fromEntries(shape));
     return pipe(
-      reading((value) => toSection(node, value)),
+      reading((value) => toSection(node, value, context)),
       section,
     );
   }
   const isOptional = !node.required && node.default === undefined;
   return reading((value) =>
-    isOptional && (value ?? '') === '' ? undefined : kind?.read(value ?? node.default, folder),
+    isOptional && (value ?? '') === '' ? undefined : kind?.read(value ?? node.default, context),
   );
 }
 
@@ -137,19 +138,22 @@ function explainUnknownKey(path: KeyPath, key: string): string {
     : `unknown key; did you mean "${near}"?`;
 }
 
-/** Every mistake in `input`, and the top-level settings that have none. Relative paths start at `folder`. */
-export function validate(input: unknown, folder: string): { sound: Partial<Settings>; mistakes: Mistake[] } {
+/** Every mistake in `input`, and the top-level settings that have none. */
+export function validate(
+  input: unknown,
+  context: Context,
+): { sound: Partial<Settings>; mistakes: Mistake[] } {
   const sound: Record<string, unknown> = {};
   const mistakes: Mistake[] = [];
   const unknownKeys = (path: KeyPath, keys: string[]): void => {
     for (const key of keys.slice(0, MAX_UNKNOWN_KEYS))
       mistakes.push({ path: [...path, key], message: explainUnknownKey(path, key) });
   };
-  const top = toSection(schema, input) as Record<string, unknown>;
+  const top = toSection(schema, input, context) as Record<string, unknown>;
   const known = schema.keys ?? {};
   for (const [key, node] of Object.entries(known)) {
     // One parse doesn't repay compiling a parser.
-    const { data, error } = safeParse(validatorOf(node, folder), top[key], { jitless: true });
+    const { data, error } = safeParse(validatorOf(node, context), top[key], { jitless: true });
     if (!error) sound[key] = data;
     for (const issue of error?.issues ?? []) {
       const path = [key, ...(issue.path as KeyPath)];

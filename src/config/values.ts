@@ -6,14 +6,22 @@ import { MAX_DURATION_MS, parseDuration } from './duration.ts';
 import { closest, ConfigError, show } from './error.ts';
 import { parseStatuses, readHeaders } from './http.ts';
 
+/** What a value's meaning depends on, besides its text. */
+export interface Context {
+  /** Relative paths start here. */
+  readonly folder: string;
+  /** The address of a bare port. */
+  readonly loopback: string;
+}
+
 /** A value that a program gives as an `In`, and that is read as a `T`. */
 export interface Kind<T, In = unknown> {
   /** Completes "expected ...", in messages and in the manual. */
   readonly expected: string;
   /** The forms it takes, as JSON Schemas. */
   readonly forms: readonly object[];
-  /** Throws a ConfigError that says what is wrong with `value`. Relative paths start at `folder`. */
-  read(value: unknown, folder: string): T;
+  /** Throws a ConfigError that says what is wrong with `value`. */
+  read(value: unknown, context: Context): T;
   /** Never set: it only carries the type. */
   readonly input?: In;
 }
@@ -40,17 +48,17 @@ function isOff(value: unknown): boolean {
 /** A kind that is written as text. Numbers count, since YAML reads an id like 1 as one. */
 function textual<T, In>(
   expected: string,
-  parse: (text: string, folder: string) => T | undefined,
+  parse: (text: string, context: Context) => T | undefined,
   forms: readonly object[] = [STRING],
 ): Kind<T, In> {
   return {
     expected,
     forms,
-    read(value, folder) {
+    read(value, context) {
       const text = typeof value === 'number' ? String(value) : value;
       if (typeof text !== 'string' || text.length > MAX_TEXT_CHARS) return refuse(expected, value);
       if (/\{\{|\$\{/.test(text)) refuse(expected, value, 'this is a template that has not been rendered');
-      return parse(text.trim(), folder) ?? refuse(expected, value);
+      return parse(text.trim(), context) ?? refuse(expected, value);
     },
   };
 }
@@ -60,10 +68,10 @@ export function orOff<T, In, Off>(kind: Kind<T, In>, off: Off): Kind<T | Off, In
   return {
     expected: `${kind.expected}, or off`,
     forms: [...kind.forms, ...wordForms(['off']), { const: false }],
-    read(value, folder) {
+    read(value, context) {
       if (isOff(value)) return off;
       try {
-        return kind.read(value, folder);
+        return kind.read(value, context);
       } catch (error) {
         // Other programs take these for "no limit".
         const meansOff = /^(0+(m?s)?|-1|none|never|no|disabled?|infinite)$/i.test(
@@ -134,13 +142,21 @@ export const port: Kind<number, number> = integer(1, 65_535, 'a port');
 
 export const text: Kind<string, string> = textual('some text', (value) => value || undefined, TEXT_OR_NUMBER);
 
+/** Text whose spaces and line ends count. */
+export const body: Kind<string, string> = {
+  expected: `a text of up to ${MAX_TEXT_CHARS} characters`,
+  forms: [STRING],
+  read: (value) =>
+    typeof value === 'string' && value.length <= MAX_TEXT_CHARS ? value : refuse(body.expected, value),
+};
+
 export const name: Kind<string, string> = textual(
   'a name of up to 253 printable characters',
   (value) => (/^\P{C}{1,253}$/u.test(value) ? value : undefined),
   TEXT_OR_NUMBER,
 );
 
-export const filePath: Kind<string, string> = textual('a file path', (value, folder) =>
+export const filePath: Kind<string, string> = textual('a file path', (value, { folder }) =>
   /^\P{Cc}+$/u.test(value) ? resolve(folder, value) : undefined,
 );
 
@@ -187,8 +203,8 @@ export const nameserver: Kind<string, string> = textual('an IP address, with or 
 export function bind(defaultPort?: number): Kind<Endpoint, string | number> {
   return textual(
     defaultPort === undefined ? 'an address and a port to listen on' : 'an address to listen on',
-    (value) => {
-      const endpoint = parseListen(value, defaultPort ?? -1);
+    (value, { loopback }) => {
+      const endpoint = parseListen(value, defaultPort ?? -1, loopback);
       return endpoint.port < 0 ? undefined : endpoint;
     },
     [STRING, { type: 'integer', minimum: 0, maximum: 65_535 }],

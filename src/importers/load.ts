@@ -21,6 +21,8 @@ export interface LoadedConfig {
   /** Warnings, each with its file and line. */
   notes: string[];
   input: StoredInput;
+  /** What the file alone says, before the flags. */
+  fileValue: unknown;
 }
 
 const NO_FILE: Source = { format: 'apilb', value: {}, notes: [], locate: () => '' };
@@ -48,7 +50,12 @@ function fromSource(source: Source, folder: string, flags: ConfigFlags): LoadedC
   const warnings = findWarnings(config).map(
     ({ path, message }) => `${locate(path)}: ${formatPath(path)}: ${message}`,
   );
-  return { config, notes: [...warnings, ...notesOf(source, flags)], input: { value, folder } };
+  return {
+    config,
+    notes: [...warnings, ...notesOf(source, flags)],
+    input: { value, folder },
+    fileValue: source.value,
+  };
 }
 
 const folderOf = ({ config }: ConfigFlags): string =>
@@ -88,7 +95,13 @@ export function configFromInput({ value, folder }: StoredInput, flags: ConfigFla
 export async function loadAdmin(flags: ConfigFlags): Promise<Config['admin']> {
   const source = await sourceOf(flags);
   const { admin, stateDir } = source.value as Record<string, unknown>;
-  const value = { listen: '127.0.0.1:0', backends: ['unused.invalid'], admin, stateDir };
+  // A monitor can name a service, and those are left out.
+  const value = {
+    listen: 0,
+    backends: ['unused.invalid'],
+    admin: isSection(admin) ? { ...admin, monitors: [] } : admin,
+    stateDir,
+  };
   return fromSource({ ...source, value }, folderOf(flags), { ...flags, listen: [], backend: [] }).config
     .admin;
 }

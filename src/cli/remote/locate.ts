@@ -1,15 +1,10 @@
+import { dialledHost } from '../../config/address.ts';
 import { ConfigError } from '../../config/error.ts';
 import { type ConfigFlags, findStateDir, loadAdmin } from '../../importers/load.ts';
 import type { Endpoint } from '../../base/endpoint.ts';
 
 /** Where the static pod and the systemd unit put it, and where they did before there was a state directory. */
 const DEFAULT_SOCKETS = ['/var/lib/apilb/control.sock', '/run/apilb/control.sock'];
-
-const DIALLED_AS: Record<string, string> = {
-  '0.0.0.0': '127.0.0.1',
-  '::': '127.0.0.1',
-  localhost: '127.0.0.1',
-};
 
 /** An admin port, or the path of a control socket. */
 export type Door = Endpoint | string;
@@ -38,7 +33,7 @@ export async function locateStatus(flags: ConfigFlags): Promise<Door[]> {
     if (!namesSocket(flags)) return DEFAULT_SOCKETS;
     throw new ConfigError('nowhere to ask: the admin port and the control socket are both off');
   }
-  const port = { host: DIALLED_AS[listen.host] ?? listen.host, port: listen.port };
+  const port = { host: dialledHost(listen.host), port: listen.port };
   if (namesSocket(flags)) return [port, ...sockets];
   if (flags.adminListen !== undefined) return [port];
   return [port, ...(flags.config === undefined ? DEFAULT_SOCKETS : sockets)];
