@@ -4,35 +4,39 @@ export interface DrainOrder {
   readonly name: string;
   /** ISO 8601. */
   readonly since: string;
+  /** When it ends by itself, in ISO 8601. */
+  readonly until?: string | undefined;
 }
 
 type Named = Pick<Backend, 'names'>;
 
 /** The names that `apilb drain` was given. One from the config covers each of its addresses, future ones too. */
 export class DrainOrders {
-  #since = new Map<string, string>();
+  #orders = new Map<string, DrainOrder>();
 
   get list(): DrainOrder[] {
-    return Array.from(this.#since, ([name, since]) => ({ name, since }));
+    return [...this.#orders.values()];
   }
 
   set list(orders: readonly DrainOrder[]) {
-    this.#since = new Map(orders.map(({ name, since }) => [name, since]));
+    this.#orders = new Map(orders.map((order) => [order.name, order]));
   }
 
-  since({ names }: Named): string | undefined {
-    return names.map((name) => this.#since.get(name)).find(Boolean);
+  since(backend: Named): string | undefined {
+    return this.#orderFor(backend)?.since;
   }
 
-  drain(backends: readonly Backend[], name: string, force: boolean): void {
+  /** Draining a master again keeps the drain's start, and replaces its end. */
+  drain(backends: readonly Backend[], name: string, force: boolean, until?: string): void {
     const named = requireNamed(backends, name);
     const serving = backends.filter((each) => each.serving);
     const [{ names }] = named;
-    const order = named.length > 1 || name === names[0] ? names[0] : names[1];
+    const ordered = named.length > 1 || name === names[0] ? names[0] : names[1];
     if (!force && serving.length > 0 && serving.every((each) => named.includes(each))) {
-      throw new Error(`${order} is the last usable master; use --force to drain it all the same`);
+      throw new Error(`${ordered} is the last usable master; use --force to drain it all the same`);
     }
-    this.#add(order, new Date().toISOString());
+    const since = this.#orders.get(ordered)?.since ?? new Date().toISOString();
+    this.#orders.set(ordered, { name: ordered, since, ...(until !== undefined && { until }) });
   }
 
   undrain(backends: readonly Backend[], name: string): void {
@@ -46,27 +50,35 @@ export class DrainOrders {
 
   /** Lifts the orders on `lifted`. Those of `others` that shared one with them stay drained. */
   lift(lifted: readonly Named[], others: readonly Backend[]): void {
-    const before = others.map((backend) => ({ backend, since: this.since(backend) }));
-    for (const name of lifted.flatMap(({ names }) => names)) this.#since.delete(name);
-    for (const { backend, since } of before) {
-      if (since !== undefined && this.since(backend) === undefined) this.#add(backend.member.name, since);
+    const before = others.map((backend) => ({ backend, order: this.#orderFor(backend) }));
+    for (const name of lifted.flatMap(({ names }) => names)) this.#orders.delete(name);
+    for (const { backend, order } of before) {
+      if (order && !this.#orderFor(backend)) this.#copy(order, backend);
     }
   }
 
   /** Runs `change`, which may rename `backends` and returns the new list. A drain stays with its master. */
   followRenames(backends: readonly Backend[], change: () => Backend[]): Backend[] {
-    const before = backends.map((backend) => ({ backend, names: backend.names, since: this.since(backend) }));
+    const before = backends.map((backend) => ({
+      backend,
+      names: backend.names,
+      order: this.#orderFor(backend),
+    }));
     const after = change();
-    for (const { backend, names, since } of before) {
-      if (since === undefined || this.since(backend) !== undefined) continue;
+    for (const { backend, names, order } of before) {
+      if (!order || this.#orderFor(backend)) continue;
       this.lift([{ names }], after);
-      this.#add(backend.member.name, since);
+      this.#copy(order, backend);
     }
     return after;
   }
 
-  #add(name: string, since: string): void {
-    if (!this.#since.has(name)) this.#since.set(name, since);
+  #orderFor({ names }: Named): DrainOrder | undefined {
+    return names.map((name) => this.#orders.get(name)).find(Boolean);
+  }
+
+  #copy(order: DrainOrder, { member: { name } }: Backend): void {
+    this.#orders.set(name, { ...order, name });
   }
 }
 
