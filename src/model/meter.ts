@@ -5,7 +5,9 @@ export const RECEIVED = 1;
 export const SPLICED = 2;
 /** `RECEIVED`, less the bytes that had waited behind a slow client, which say nothing of the master now. */
 export const FRESH = 3;
-export const createMeter = (): Meter => new Float64Array(4);
+/** Bytes sent since the last fresh one was received. */
+export const UNANSWERED = 4;
+export const createMeter = (): Meter => new Float64Array(5);
 
 export interface MemoryStatus {
   /** The cgroup's limit. */

@@ -84,6 +84,8 @@ export interface Progress {
   /** Bytes that have been read and not yet delivered. */
   readonly pending: number;
   readonly stalled: boolean;
+  /** How long ago each side's bytes were last passed on, or else the link was accepted or adopted. */
+  readonly quietMs: Readonly<Record<Side, number>>;
   readonly lastSpeaker: Side | undefined;
 }
 

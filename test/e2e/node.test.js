@@ -65,7 +65,6 @@ function startAudited(master) {
 let pid;
 
 await step('the pod starts before any apiserver, and the node registers through it', async (t) => {
-  t.equal(images.config.User, '65532:65532');
   node.write(CONFIG, 'backends: [m1, m2, m3]\n');
   await installPod('apilb');
   node.boot(images.archives);

@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { promisify } from 'node:util';
 import t from 'tap';
 import { FIRST_FLIGHT_BYTES } from '../../src/transport/transport.ts';
-import { FRESH, RECEIVED, SENT, SPLICED } from '../../src/model/meter.ts';
+import { FRESH, RECEIVED, SENT, SPLICED, UNANSWERED } from '../../src/model/meter.ts';
 import { collect, descriptors, dial, fate, freePort, pattern, roundTrip, serve } from '../support/sockets.js';
 import { sleep, until } from '../support/wait.js';
 import { ENGINES, flood, rig, settled } from './rig.js';
@@ -317,14 +317,18 @@ for (const [name, open] of Object.entries(ENGINES)) {
     await t.test('progress tells who spoke last, and what waits for a stalled reader', kernel, async (t) => {
       const { pair, meter, engine } = await rig(t, open);
       const { client, server, link } = await pair();
-      t.same(link.progress(), { delivered: 0, pending: 0, stalled: false, lastSpeaker: undefined });
+      t.has(link.progress(), { delivered: 0, pending: 0, stalled: false, lastSpeaker: undefined });
       client.write('get');
       await until(() => link.progress().delivered === 3 && link.progress().lastSpeaker === 'client');
       t.same(engine.measure(1), []);
+      t.equal(meter[UNANSWERED], 3);
 
       const body = pattern(16 * MIB);
       server.write(body);
       await until(() => link.progress().stalled);
+      t.equal(meter[UNANSWERED], 0);
+      const { quietMs } = link.progress();
+      t.ok(quietMs.backend > 500 && quietMs.client >= quietMs.backend - 50);
       t.ok(link.progress().pending > 0 && link.progress().delivered < meter[RECEIVED]);
       const [flow, ...others] = engine.measure(1);
       t.match([flow.reader, flow.blocked, flow.unanswered, others], ['client', true, false, []]);

@@ -313,7 +313,7 @@ execFileSync('cc', ['-shared', '-fPIC', '-o', shim, '-xc', '-'], { input: SHIM }
 async function downloadUnder(t, FAIL, FAIL_AFTER, FAIL_TIMES) {
   const origin = await serve(t, (socket) => socket.end(pattern(2 * MIB)));
   const source = `${LISTEN}
-const [warnings, meter, sizes, started] = [[], new Float64Array(4), [], performance.now()];
+const [warnings, meter, sizes, started] = [[], new Float64Array(5), [], performance.now()];
 const events = { connected() {}, answered() {}, finished() {} };
 const accepted = (link) => (link.dial(${JSON.stringify({ host: origin.host, port: origin.port })}, meter), events);
 listen(new SpliceEngine((text) => warnings.push(text)), { accepted }).then(async ({ port }) => {

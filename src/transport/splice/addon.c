@@ -184,10 +184,20 @@ static napi_value js_open(napi_env env, napi_callback_info info) {
   return self;
 }
 
+// Node can read and write a netlink socket, but can't open one.
+static napi_value js_openNetlink(napi_env env, napi_callback_info info) {
+  size_t count = 1;
+  napi_value protocol;
+  if (napi_get_cb_info(env, info, &count, &protocol, NULL, NULL) != napi_ok) return NULL;
+  int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, int_of(env, protocol));
+  return number(env, fd < 0 ? -errno : fd);
+}
+
 NAPI_MODULE_INIT() {
   const napi_property_descriptor functions[] = {
       {.utf8name = "open", .method = js_open},
       {.utf8name = "sendDatagram", .method = js_sendDatagram},
+      {.utf8name = "openNetlink", .method = js_openNetlink},
   };
   napi_define_properties(env, exports, sizeof functions / sizeof *functions, functions);
   napi_set_named_property(env, exports, "eventQueueLength", number(env, MAX_EVENTS * EVENT_INTS));

@@ -138,6 +138,8 @@ export interface Addon {
   /** `dispatch` is called after each batch that put events in `queue`. */
   open(tuning: Tuning, queue: Int32Array, dispatch: (events: number) => void): Relay | number;
   sendDatagram(path: string, bytes: Buffer): number;
+  /** Returns a non-blocking descriptor, which the caller closes. */
+  openNetlink(protocol: number): number;
 }
 
 /** Passes a result through, and throws an errno. */

@@ -12,7 +12,9 @@ static void count_read(Link *link, int from, size_t size) {
   link->last_speaker = from;
   if (from == CLIENT) return;
   link->meter[METER_RECEIVED] += size;
-  if (!link->side[from].backlogged) link->meter[METER_FRESH] += size;
+  if (link->side[from].backlogged || size == 0) return;
+  link->meter[METER_FRESH] += size;
+  link->meter[METER_UNANSWERED] = 0;
 }
 
 // Accounts for the result of a write, and returns how many bytes went.
@@ -21,7 +23,9 @@ static size_t count_write(Relay *relay, Link *link, int from, ssize_t result) {
   if (result > 0) {
     link->side[from].written += result;
     link->side[from].wrote_ms = relay->now_ms;
-    if (from == CLIENT) link->meter[METER_SENT] += result;
+    if (from == BACKEND) return result;
+    link->meter[METER_SENT] += result;
+    link->meter[METER_UNANSWERED] += result;
     return result;
   }
   if (result < 0 && errno == EINTR) return 0;

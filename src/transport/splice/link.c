@@ -38,6 +38,7 @@ static void drop_backend(Relay *relay, Link *link) {
   relay_unwatch(relay, backend->fd); // its successor has the same tag
   socket_reset(backend->fd);
   *backend = NO_SOCKET;
+  backend->wrote_ms = relay->now_ms;
   client->finished = false;
   client->written = client->settled = client->fitted = 0;
 }

@@ -101,15 +101,17 @@ export class SpliceLink implements Link {
 
   progress(): Progress {
     let [delivered, pending, stalled] = [0, 0, false];
+    const quietMs = { client: 0, backend: 0 };
     for (const from of [CLIENT, BACKEND] as const) {
       this.#relay.sample(this.id, from, sample);
       const waiting = sample[SAMPLE.pending] ?? 0;
       delivered += sample[SAMPLE.delivered] ?? 0;
       pending += waiting;
+      quietMs[SIDES[from]] = sample[SAMPLE.idleMs] ?? 0;
       stalled ||= waiting > 0 && sample[SAMPLE.blocked] === 1 && (sample[SAMPLE.idleMs] ?? 0) >= STALLED_MS;
     }
     const speaker = this.#relay.lastSpeaker(this.id);
-    return { delivered, pending, stalled, lastSpeaker: speaker === -1 ? undefined : SIDES[speaker] };
+    return { delivered, pending, stalled, quietMs, lastSpeaker: speaker === -1 ? undefined : SIDES[speaker] };
   }
 
   /** The flow that the sample at `at` describes. */

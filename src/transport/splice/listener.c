@@ -19,6 +19,9 @@ int listener_adopt(Relay *relay, int fd) {
   }
   fcntl(fd, F_SETFL, O_NONBLOCK);
   fcntl(fd, F_SETFD, FD_CLOEXEC);
+  // systemd clears O_NONBLOCK on a socket that it passes to a new process, and so for every process that
+  // shares it. An accept that then finds no client gives up after this long, and doesn't stall the relay.
+  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_usec = 1000}, sizeof(struct timeval));
   socket_prepare(relay, fd);
   // Loopback has no congestion, and a host's default may pace each segment with a timer, as BBR does.
   if (address_is_loopback(&address)) setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");

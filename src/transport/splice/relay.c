@@ -161,6 +161,7 @@ Link *relay_add_link(Relay *relay) {
   if (++relay->serial == 0) relay->serial = 1;
   link->serial = relay->serial;
   link->side[CLIENT] = link->side[BACKEND] = NO_SOCKET;
+  link->side[CLIENT].wrote_ms = link->side[BACKEND].wrote_ms = relay->now_ms;
   link->last_speaker = -1;
   return relay->links[link->id] = link;
 }

@@ -60,7 +60,7 @@ export class StreamFlow implements Flow {
   unanswered = false;
   readonly #link: { readonly events: LinkEvents | undefined };
   #queued = 0;
-  #wroteAt = 0;
+  #wroteAt = performance.now();
   /** `delivered` at the last measurement. */
   #delivered = 0;
   /** What it delivered between the last two measurements. */
@@ -88,6 +88,10 @@ export class StreamFlow implements Flow {
 
   get delivered(): number {
     return this.written - this.pending;
+  }
+
+  get quietMs(): number {
+    return performance.now() - this.#wroteAt;
   }
 
   get quiet(): boolean {

@@ -1,7 +1,7 @@
 import { connect, type Socket } from 'node:net';
 import { type Endpoint, isLoopback } from '../../base/endpoint.ts';
 import { errorCode } from '../../base/errors.ts';
-import { FRESH, RECEIVED, SENT, createMeter, type Meter } from '../../model/meter.ts';
+import { FRESH, RECEIVED, SENT, UNANSWERED, createMeter, type Meter } from '../../model/meter.ts';
 import { FIRST_FLIGHT_BYTES, KEEPALIVE_IDLE_S, clientEndpoint } from '../transport.ts';
 import type { Link, LinkEvents, Progress, Side } from '../transport.ts';
 import { StreamFlow, type FlowGauge } from './flow.ts';
@@ -137,6 +137,7 @@ export class StreamLink implements Link {
       delivered: up.delivered + down.delivered,
       pending: up.pending + down.pending,
       stalled: up.stalled || down.stalled,
+      quietMs: { client: up.quietMs, backend: down.quietMs },
       lastSpeaker: this.#lastSpeaker,
     };
   }
@@ -206,6 +207,7 @@ export class StreamLink implements Link {
   #toBackend(chunk: Buffer): void {
     this.#moved(this.#up, 'client', chunk.length);
     this.#meter[SENT] = (this.#meter[SENT] ?? 0) + chunk.length;
+    this.#meter[UNANSWERED] = (this.#meter[UNANSWERED] ?? 0) + chunk.length;
     if (this.#backend?.write(chunk) !== false) return;
     this.#client.pause();
     this.#backend.once('drain', () => this.#client.resume());
@@ -214,7 +216,10 @@ export class StreamLink implements Link {
   /** Returns whether the bytes have left; if not, reading stops until they have. */
   #fromBackend(chunk: Buffer, owned: boolean): boolean {
     this.#moved(this.#down, 'backend', chunk.length);
-    if (!this.#backlogged) this.#meter[FRESH] = (this.#meter[FRESH] ?? 0) + chunk.length;
+    if (!this.#backlogged) {
+      this.#meter[FRESH] = (this.#meter[FRESH] ?? 0) + chunk.length;
+      this.#meter[UNANSWERED] = 0;
+    }
     this.#meter[RECEIVED] = (this.#meter[RECEIVED] ?? 0) + chunk.length;
     const client = this.#client;
     if (owned) client.write(chunk);
