@@ -53,4 +53,18 @@ export default defineConfig(
     'src/health/prober.ts',
   ]),
   layerRules,
+  {
+    files: ['src/**/*.ts'],
+    ignores: ['src/health/**'],
+    rules: {
+      'no-restricted-imports': [
+        'error',
+        {
+          patterns: [
+            { regex: 'health/evidence', message: 'Evidence is private to health/. Ask Health or a rule.' },
+          ],
+        },
+      ],
+    },
+  },
 );

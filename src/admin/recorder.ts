@@ -8,6 +8,7 @@ import type { History } from './history.ts';
 export function createRecorder(all: Counters, history: History, service?: string): Observer {
   const counters = service === undefined ? all.main : all.of(service);
   const subject = (name: string): string => (service === undefined ? name : `${name} (${service})`);
+  let refused = false;
   return {
     dialled(backend, ms) {
       counters.of(backend).dialSeconds.observe(ms / 1000);
@@ -29,14 +30,15 @@ export function createRecorder(all: Counters, history: History, service?: string
     },
     stateChanged(backend, from, to, reason) {
       counters.of(backend).stateChanges++;
-      if (from === 'unknown' && isUsable(to)) return;
-      const tone = isUsable(to) ? 'good' : to === 'unknown' ? 'info' : 'bad';
+      // At the start, a name waits for its first lookup and then for its first probe.
+      if (to === 'unknown' || (from === 'unknown' && isUsable(to))) return;
+      const tone = isUsable(to) ? 'good' : 'bad';
       const stillOut = !isUsable(from) && !isUsable(to);
       history.note(tone, subject(backend), `${from} → ${to}: ${reason}`, stillOut ? 'still out' : undefined);
     },
-    evicted(backend, reason, connections) {
+    evicted(backend, reason, connections, why) {
       counters.of(backend).evictions.add(reason);
-      history.note('bad', subject(backend), `reset ${count(connections, 'connection')} (${reason})`);
+      history.note('bad', subject(backend), `reset ${count(connections, 'connection')}: ${why}`);
     },
     forgot(backend) {
       counters.forget(backend);
@@ -44,8 +46,10 @@ export function createRecorder(all: Counters, history: History, service?: string
     },
     reloaded({ ok, changes, error }) {
       all.reloads.add(ok ? 'success' : 'failure');
-      if (ok) history.note('info', 'config', `reloaded: ${changes.join('; ') || 'nothing changed'}`);
-      else history.note('bad', 'config', `refused: ${error ?? ''}`);
+      if (!ok) history.note('bad', 'config', `refused: ${error ?? ''}`, 'refused');
+      else if (changes.length > 0) history.note('info', 'config', `reloaded: ${changes.join('; ')}`);
+      else if (refused) history.note('good', 'config', 'accepted again');
+      refused = !ok;
     },
   };
 }

@@ -2,25 +2,34 @@ import type { Logger } from 'pino';
 import type { PreparedChange } from '../base/change.ts';
 import type { Clock, Timer } from '../base/clock.ts';
 import type { Config } from '../config/types.ts';
-import type { CredentialsReader, Reading } from './reader.ts';
+import type { CredentialsStatus } from '../model/credentials.ts';
+import { CredentialsReader, type Reading } from './reader.ts';
 import type { ProbeIdentity } from './tls.ts';
 
 export type { ProbeIdentity };
 
 const FOLLOW_INTERVAL_MS = 2000;
+/** The node's CA changes once in years, and looking for it takes several files. */
+const NODE_CA_INTERVAL_MS = 15_000;
 
 /** The identity that probes and discovery use, kept current as its files appear and rotate. */
 export class Credentials {
   readonly #clock: Clock;
   readonly #logger: Logger;
-  #source: { settings: string; reader: CredentialsReader | undefined } | undefined;
+  readonly #usesNodeCa: boolean;
+  #source: { settings: string; reader: CredentialsReader } | undefined;
   #current: ProbeIdentity = {};
-  #reported: readonly string[] = [];
+  #status: CredentialsStatus = { ca: null, problems: [] };
   #timer: Timer | undefined;
 
-  constructor({ clock, logger }: { clock: Clock; logger: Logger }) {
+  constructor({ clock, logger, usesNodeCa }: { clock: Clock; logger: Logger; usesNodeCa?: boolean }) {
     this.#clock = clock;
     this.#logger = logger;
+    this.#usesNodeCa = usesNodeCa ?? false;
+  }
+
+  get status(): CredentialsStatus {
+    return this.#status;
   }
 
   /** The same object for as long as its content is the same. */
@@ -30,24 +39,21 @@ export class Credentials {
 
   /** Missing or damaged files are warnings: a kubelet needs the balancer in order to get them. */
   async prepare(config: Config): Promise<PreparedChange> {
-    const { caFile, certFile, keyFile, tokenFile, serverName } = config.healthCheck;
+    const { caFile, certFile, keyFile, tokenFile, serverName, verifyName } = config.healthCheck;
     const paths = [config.kubeconfig, caFile, certFile, keyFile, tokenFile];
-    const settings = JSON.stringify([...paths, serverName]);
-    let reader = settings === this.#source?.settings ? this.#source.reader : undefined;
-    if (!reader && paths.some((path) => path !== undefined)) {
-      const { CredentialsReader } = await import('./reader.ts');
-      reader = new CredentialsReader(config);
-    }
-    const reading = (await reader?.read()) ?? {
-      identity: serverName === undefined ? {} : { serverName },
-      problems: [],
-    };
+    const settings = JSON.stringify([...paths, serverName, verifyName]);
+    const reader =
+      settings === this.#source?.settings
+        ? this.#source.reader
+        : new CredentialsReader({ ...config, usesNodeCa: this.#usesNodeCa });
+    const reading = await reader.read();
     return {
       commit: () => {
         this.close();
         this.#source = { settings, reader };
         this.#adopt(reading);
-        if (reader) this.#follow(reader);
+        if (paths.some((path) => path !== undefined)) this.#follow(reader, FOLLOW_INTERVAL_MS);
+        else if (this.#usesNodeCa) this.#follow(reader, NODE_CA_INTERVAL_MS);
       },
       abort: () => Promise.resolve(),
     };
@@ -58,28 +64,33 @@ export class Credentials {
     this.#source = undefined;
   }
 
-  #follow(reader: CredentialsReader): void {
+  #follow(reader: CredentialsReader, intervalMs: number): void {
     const source = this.#source;
-    this.#timer = this.#clock.after(FOLLOW_INTERVAL_MS, () => {
+    this.#timer = this.#clock.after(intervalMs, () => {
       void reader.read().then((reading) => {
         if (source !== this.#source) return;
         this.#adopt(reading);
-        this.#follow(reader);
+        this.#follow(reader, intervalMs);
       });
     });
   }
 
-  #adopt({ identity, problems }: Reading): void {
+  #adopt({ identity, ca, problems }: Reading): void {
     for (const { kind, message } of problems) {
-      if (this.#reported.includes(message)) continue;
+      if (this.#status.problems.includes(message)) continue;
       if (kind === 'missing') this.#logger.info(`probe credentials: ${message}; it is used when it appears`);
       else this.#logger.warn(`probe credentials: ${message}`);
     }
-    this.#reported = problems.map(({ message }) => message);
+    this.#status = { ca, problems: problems.map(({ message }) => message) };
     if (JSON.stringify(identity) === JSON.stringify(this.#current)) return;
     this.#current = identity;
-    const { ca, cert, token, serverName } = identity;
-    const has = { verifies: ca !== undefined, certificate: cert !== undefined, bearer: token !== undefined };
+    const { cert, token, serverName } = identity;
+    const has = {
+      verifies: ca !== null,
+      ca: ca?.origin,
+      certificate: cert !== undefined,
+      bearer: token !== undefined,
+    };
     this.#logger.info({ ...has, serverName }, 'probe credentials loaded');
   }
 }

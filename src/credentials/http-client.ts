@@ -2,8 +2,9 @@ import { connect, type Socket } from 'node:net';
 import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { errorCode } from '../base/errors.ts';
 import { VERSION } from '../base/package.ts';
+import type { ServerCertificate } from './certificate.ts';
 import { parseResponse, type HttpResponse } from './http-response.ts';
-import { certificateError, certificateExpiry, connectTls, type ProbeIdentity } from './tls.ts';
+import { connectTls, verifyServer, type ProbeIdentity } from './tls.ts';
 
 /** A server. `host` is its name. `address` is what is dialled, and defaults to `host`. */
 export interface Target extends Endpoint {
@@ -14,13 +15,15 @@ export interface Target extends Endpoint {
 export interface HttpRequest {
   readonly method?: string;
   readonly path: string;
+  /** Each replaces the client's own header of that name. */
+  readonly headers?: Readonly<Record<string, string>> | undefined;
   readonly maxBodyBytes?: number;
 }
 
 export interface HttpEvents {
   connected?(): void;
   /** A handshake has completed, whether or not the certificate passes verification. */
-  certificate?(expiresAtUnixMs: number): void;
+  certificate?(certificate: ServerCertificate): void;
   /** The server has completed the TLS handshake or sent bytes. */
   heard?(): void;
   response(response: HttpResponse): void;
@@ -97,8 +100,8 @@ export class HttpClient {
       const secure = (socket = connectTls(target, target.address ?? target.host, identity));
       on('secureConnect', () => {
         // The request may carry a token, so it is sent only to a server that passes.
-        const error = certificateError(secure, target.host, identity);
-        events.certificate?.(certificateExpiry(secure));
+        const { certificate, error } = verifyServer(secure, target.host, identity);
+        events.certificate?.(certificate);
         if (socket !== this.#socket) return;
         if (error) return this.#fail(error);
         this.#write(request);
@@ -115,14 +118,17 @@ export class HttpClient {
     on('error', (error: Error) => this.#fail(error));
   }
 
-  #write({ method = 'GET', path }: HttpRequest): void {
+  #write({ method = 'GET', path, headers = {} }: HttpRequest): void {
     const host = typeof this.#target === 'string' ? 'localhost' : formatEndpoint(this.#target);
     const token = this.#identity?.token;
-    this.#socket?.write(
-      `${method} ${path} HTTP/1.1\r\nHost: ${host}\r\nUser-Agent: apilb/${VERSION}\r\n` +
-        (token === undefined ? '' : `Authorization: Bearer ${token}\r\n`) +
-        (method === 'POST' ? 'Content-Length: 0\r\n\r\n' : '\r\n'),
-    );
+    const lines = new Map([
+      ['host', `Host: ${host}`],
+      ['user-agent', `User-Agent: apilb/${VERSION}`],
+    ]);
+    if (token !== undefined) lines.set('authorization', `Authorization: Bearer ${token}`);
+    if (method === 'POST') lines.set('content-length', 'Content-Length: 0');
+    for (const [name, value] of Object.entries(headers)) lines.set(name.toLowerCase(), `${name}: ${value}`);
+    this.#socket?.write(`${method} ${path} HTTP/1.1\r\n${[...lines.values()].join('\r\n')}\r\n\r\n`);
   }
 
   #read(text: string, closed: boolean): void {

@@ -2,6 +2,8 @@ import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { createSecureContext } from 'node:tls';
 import { errorCode } from '../base/errors.ts';
 
+export const MAX_FILE_BYTES = 1024 * 1024;
+
 // These checks throw messages of their own, which name the origin and never quote the content.
 
 /** The complete PEM blocks whose label ends in `label`, without stray white space. */

@@ -1,12 +1,17 @@
 import { isIP } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Config } from '../config/types.ts';
 import { FollowedFile } from '../base/followed-file.ts';
 import { errorCode, errorMessage, isShortage } from '../base/errors.ts';
-import { checkCa, checkPair, checkToken, type Text } from './pem.ts';
+import type { CredentialsStatus } from '../model/credentials.ts';
+import { findNodeCa } from './node-ca.ts';
+import { locateOnNode } from './node-files.ts';
+import { checkCa, checkPair, checkToken, MAX_FILE_BYTES, type Text } from './pem.ts';
 import type { ProbeIdentity } from './tls.ts';
 import { parseKubeconfig, type Kubeconfig, type Material } from './kubeconfig.ts';
 
-const MAX_FILE_BYTES = 1024 * 1024;
+/** A hung disk mustn't hold up the start. What the search finds later is used at the next reading. */
+const SEARCH_MS = 1000;
 /** Pods reach the apiserver by this name, so installers put it in every master's certificate. */
 const IN_CLUSTER_NAME = 'kubernetes.default.svc';
 
@@ -18,12 +23,16 @@ export interface CredentialProblem {
 
 export interface Reading {
   readonly identity: ProbeIdentity;
+  readonly ca: CredentialsStatus['ca'];
   readonly problems: readonly CredentialProblem[];
   /** The name that clients of the kubeconfig expect in a master's certificate. */
   readonly clientName?: string;
 }
 
-type Settings = Pick<Config, 'kubeconfig' | 'healthCheck'>;
+interface Settings extends Pick<Config, 'kubeconfig' | 'healthCheck' | 'stateDir'> {
+  /** The masters are apiservers, so the node's CA is likely to be theirs. */
+  readonly usesNodeCa?: boolean;
+}
 type Part = 'ca' | 'pair' | 'token';
 
 function file(path: string | undefined): Material | undefined {
@@ -49,17 +58,15 @@ function namesToVerify(explicit: string | undefined, serverHost: string | undefi
 /** Builds an identity from files. The CA, the key pair and the token each keep their last good value. */
 export class CredentialsReader {
   readonly #settings: Settings;
-  readonly #kubeconfigFile: FollowedFile<Kubeconfig> | undefined;
+  #kubeconfigFile: FollowedFile<Kubeconfig> | undefined;
   #kubeconfig: Kubeconfig = {};
+  #nodeCa: Text | undefined;
+  #search: Promise<void> | undefined;
   #files = new Map<string, FollowedFile<string>>();
   readonly #good = new Map<Part, { texts: Text[]; value: ProbeIdentity }>();
 
   constructor(settings: Settings) {
     this.#settings = settings;
-    const path = settings.kubeconfig;
-    if (path !== undefined) {
-      this.#kubeconfigFile = new FollowedFile(path, MAX_FILE_BYTES, (text) => parseKubeconfig(text, path));
-    }
   }
 
   /** Never rejects. */
@@ -68,9 +75,9 @@ export class CredentialsReader {
     const note = (error: unknown): void => {
       if (!isShortage(errorCode(error))) problems.push(describe(error));
     };
-    await this.#kubeconfigFile?.read().then((parsed) => (this.#kubeconfig = parsed), note);
+    await this.#readKubeconfig().catch(note);
 
-    const { caFile, certFile, keyFile, tokenFile, serverName } = this.#settings.healthCheck;
+    const { caFile, certFile, keyFile, tokenFile, serverName, verifyName } = this.#settings.healthCheck;
     const { ca, cert, key, token, tlsServerName, serverHost, unsupported } = this.#kubeconfig;
     const pair =
       certFile === undefined ? [cert, cert && (file(keyFile) ?? key)] : [file(certFile), file(keyFile)];
@@ -81,11 +88,10 @@ export class CredentialsReader {
 
     const trust = this.#good.get('ca')?.value;
     const bearer = this.#good.get('token')?.value;
-    if (bearer && !trust) {
-      problems.push({
-        kind: 'withheld',
-        message: 'the token is withheld, because there is no CA to verify masters with',
-      });
+    const verified = trust !== undefined && verifyName;
+    if (bearer && !verified) {
+      const why = trust ? 'verifyName is false' : 'no CA is configured to verify masters with';
+      problems.push({ kind: 'withheld', message: `the token is withheld, because ${why}` });
     }
     if (unsupported !== undefined && !bearer && !this.#good.has('pair')) {
       const message = `the kubeconfig's user logs in with "${unsupported}", which apilb doesn't use`;
@@ -93,11 +99,43 @@ export class CredentialsReader {
     }
     const explicit = serverName ?? tlsServerName;
     const names = trust || explicit !== undefined ? namesToVerify(explicit, serverHost) : {};
+    const found = trust ? undefined : await this.#findNodeCa();
+    const origin = (found ?? this.#good.get('ca')?.texts[0])?.origin;
     return {
-      identity: { ...trust, ...this.#good.get('pair')?.value, ...(trust && bearer), ...names },
+      identity: {
+        ...trust,
+        ...(found && { nodeCa: found.text }),
+        ...this.#good.get('pair')?.value,
+        ...(verified && bearer),
+        ...names,
+        ...(!verifyName && { anyName: true }),
+      },
+      ca: origin === undefined ? null : { origin, found: found !== undefined },
       problems,
       clientName: tlsServerName ?? serverHost,
     };
+  }
+
+  async #readKubeconfig(): Promise<void> {
+    const { kubeconfig } = this.#settings;
+    if (kubeconfig === undefined) return;
+    const path = await locateOnNode(kubeconfig);
+    if (this.#kubeconfigFile?.path !== path)
+      this.#kubeconfigFile = new FollowedFile(path, MAX_FILE_BYTES, (text) =>
+        parseKubeconfig(text, kubeconfig),
+      );
+    this.#kubeconfig = await this.#kubeconfigFile.read();
+  }
+
+  async #findNodeCa(): Promise<Text | undefined> {
+    const { usesNodeCa, stateDir } = this.#settings;
+    if (!usesNodeCa) return undefined;
+    this.#search ??= findNodeCa(stateDir).then((found) => {
+      this.#nodeCa = found ?? this.#nodeCa;
+      this.#search = undefined;
+    });
+    await Promise.race([this.#search, sleep(SEARCH_MS, undefined, { ref: false })]);
+    return this.#nodeCa;
   }
 
   /** Reads each file once a round, so that a certificate and key in one file can't straddle its rotation. */
@@ -107,7 +145,8 @@ export class CredentialsReader {
     const texts = new Map<string, string>();
     return async (material) => {
       if ('text' in material) return material;
-      const { path, origin } = material;
+      const { origin } = material;
+      const path = await locateOnNode(material.path);
       const followed = before.get(path) ?? new FollowedFile(path, MAX_FILE_BYTES, String);
       files.set(path, followed);
       const text = texts.get(path) ?? (await followed.read());

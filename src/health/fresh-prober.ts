@@ -1,13 +1,15 @@
 import type { HealthCheckConfig } from '../config/types.ts';
-import { isAnswering } from './evidence.ts';
+import { EVIDENCE, isAnswering } from './evidence.ts';
 import { pingOf, Probe, type ProbeTarget } from './probe.ts';
 import type { ProberOptions } from './prober.ts';
-import { isAnswer, type ProbeConnection, type ProbeResult } from './result.ts';
+import { isAnswer, isRebuff, type ProbeConnection, type ProbeResult } from './result.ts';
 
 /** With nothing wrong, the time between fresh probes is within this range. */
 const LEAST_GAP_MS = 45_000;
 const MOST_GAP_MS = 60_000;
-/** A fresh probe gets this many times `timeouts.connect`, on top of its round trips. */
+/** The time between them for a master that is out for its certificate, or for a check on another port. */
+const OUT_GAP_MS = 10_000;
+/** A fresh probe gets this many times `healthCheck.overdue`, on top of its round trips. */
 const PATIENCE = 2.5;
 const ROUND_TRIPS = 4;
 /**
@@ -43,15 +45,18 @@ export class FreshProber {
   /** Probes if one is due: at once in a doubt, every interval while they fail, and otherwise about once a minute. */
   poll(now: number, allAreBusy: boolean): void {
     const { healthCheck, timeouts } = this.#options.settings();
-    const known = this.#master.health.evidence;
+    const known = this.#master.health[EVIDENCE];
     const waitedMs = now - (known.onlyWaitedSince ?? -Infinity);
     if (allAreBusy && waitedMs < timeouts.handshake * QUEUE_SHARE) return;
     const strict = probesApiserver(healthCheck, this.#master);
     // Regular probes that get no answer are opening new connections already.
     if (strict && !isAnswering(known, now)) return;
+    const out =
+      known.objection !== undefined || (!known.probedOnOwnPort && known.failures >= healthCheck.fall);
+    const routine = strict && (now >= this.#routineAt || (known.certificateDoubted && !allAreBusy));
     const due =
       known.freshFailure === undefined
-        ? known.doubted || (strict && now >= this.#routineAt)
+        ? known.doubted || routine || (out && now - this.#sentAt >= OUT_GAP_MS)
         : now - this.#sentAt >= healthCheck.interval * 0.8;
     if (due) this.#send(strict || known.speaksTls, now);
   }
@@ -75,8 +80,8 @@ export class FreshProber {
     const master = this.#master;
     if (this.#probe || now < this.#restUntil || master.targets.length === 0) return;
     const { clock, settings } = this.#options;
-    const { healthCheck, timeouts } = settings();
-    const patienceMs = timeouts.connect * PATIENCE + (master.health.evidence.probeMs ?? 0) * ROUND_TRIPS;
+    const { healthCheck } = settings();
+    const patienceMs = healthCheck.overdue * PATIENCE + (master.health[EVIDENCE].probeMs ?? 0) * ROUND_TRIPS;
     this.#sentAt = now;
     master.health.observe({ type: 'fresh-probe-sent' }, now);
     this.#routineAt = this.#nextRoutine();
@@ -84,7 +89,7 @@ export class FreshProber {
       clock,
       master,
       connection: this.#connection,
-      request: { ...pingOf(master), type: tls ? 'https' : 'tcp' },
+      request: { ...pingOf(master), type: healthCheck.type === 'tls' ? 'tls' : tls ? 'https' : 'tcp' },
       timeoutMs: Math.min(patienceMs, healthCheck.timeout),
       done: (result, connected) => this.#done(result, connected, tls),
     });
@@ -107,8 +112,9 @@ export class FreshProber {
     const failure = isAnswer(result) || replied || !('reason' in result) ? undefined : result.reason;
     if (tls && replied) health.observe({ type: 'heard' }, now);
     health.observe({ type: 'tcp', accepted: connected }, now);
+    const answered = result.kind !== 'timeout' && !isRebuff(result);
     health.observe(
-      { type: 'fresh-probe-done', failure, ms: tls ? ms : undefined, rise: healthCheck.rise },
+      { type: 'fresh-probe-done', failure, answered, ms: tls ? ms : undefined, rise: healthCheck.rise },
       now,
     );
     // A handshake is what an overloaded master can least afford.

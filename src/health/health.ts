@@ -1,7 +1,10 @@
 import type { HealthCheckConfig } from '../config/types.ts';
+import type { ServerCertificate } from '../credentials/certificate.ts';
 import { isUsable } from '../model/backend.ts';
-import { Evidence, slowMs, type Known, type Verdict } from './evidence.ts';
-import { isAnswer, type ProbeResult } from './result.ts';
+import { noteClient, type ClientEvent } from './clients.ts';
+import { EVIDENCE, Evidence, isAnswering, judgeProbes, noteHandshake, slowMs } from './evidence.ts';
+import type { Judgement, Known, Verdict } from './evidence.ts';
+import { isAnswer, isRebuff, type ProbeResult } from './result.ts';
 
 /** A starting apiserver answers 403 for a few seconds; one that keeps it up is denying us. */
 const FORBIDDEN_MS = 10_000;
@@ -17,23 +20,30 @@ const ETCD_VERDICT_AGE_MS = 1000;
 const ETCD_CHECKS = ['etcd', 'etcd-readiness'];
 /** The usual time falls at once and rises by this share a probe, so that an overload doesn't become usual. */
 const USUAL_RISE = 0.01;
-const EARLY_CLOSES = 3;
-/** After a fresh probe passes, clients' trouble is passed over for this long. That bounds what a scanner costs. */
-const TRUST_MS = 600;
+/** Its distance is its quickest answer in the last one or two rounds of this many probes, so jitter doesn't show. */
+const DISTANCE_PROBES = 15;
+/** A master is steady once it has been neither out, failing nor slow for this long. */
+const STEADY_MS = 30_000;
+/** One that came back twice within this time is flapping, and must stay in for as long. */
+const FLAPPING_MS = 10 * 60_000;
 /** TCP, TLS and the request. */
 const FRESH_ROUND_TRIPS = 3;
 
 interface Probed extends Pick<HealthCheckConfig, 'rise' | 'fall'> {
   type: 'probe-done';
   result: ProbeResult;
+  /** How long it took, without any handshake before its request. */
+  answerMs: number;
   /** Whether another master's readiness can be read with the same credential. */
-  othersReadable: boolean;
+  othersReadable: () => boolean;
 }
 
 interface ProbedAfresh {
   type: 'fresh-probe-done';
   /** Absent if it passed. */
   failure: string | undefined;
+  /** Whether a client would have had an answer, which it would even with a certificate that fails. */
+  answered: boolean;
   /** How long it took, if it passed a TLS handshake. */
   ms: number | undefined;
   rise: number;
@@ -42,27 +52,20 @@ interface ProbedAfresh {
 /** What a process that is handing over knows, and its successor's first probe can't show. */
 export type Inheritance = Pick<Evidence, 'verdict' | 'reason' | 'onProbation' | 'freshFailure'>;
 
-/** What happens to clients. Only a refusal is believed; the rest raises a doubt, since a scanner can fake it. */
-export type ClientEvent =
-  | { type: 'dial-refused'; reason: string }
-  | { type: 'dial-failed' }
-  /** A client has waited this long for the answer to its ClientHello, or had it after this long. */
-  | { type: 'hello-waited' | 'handshake'; ms: number }
-  | { type: 'hello-unanswered'; since: number }
-  /** A connection ended just after its handshake, and this side ended it. */
-  | { type: 'closed-early'; by: 'client' | 'backend' };
-
 export type HealthEvent =
-  | ClientEvent
   | Probed
   | ProbedAfresh
-  | { type: 'probe-sent'; overdueMs: number }
+  | { type: 'probe-sent'; overdueMs: number; ownPort: boolean; asClients: boolean }
   | { type: 'probe-overdue' | 'probe-dropped' | 'ping-sent' | 'ping-dropped' | 'fresh-probe-sent' }
   /** It sent bytes to a probe, or passed an https probe of the port that clients use. */
   | { type: 'heard' | 'is-apiserver' }
   /** A probe did or didn't get a TCP connection to the port that clients use. */
   | { type: 'tcp'; accepted: boolean }
-  | { type: 'certificate'; expiresAt: number }
+  | { type: 'certificate'; certificate: ServerCertificate; unixMs: number }
+  /** What came of comparing its certificate with the others'. */
+  | { type: 'certificate-refused'; reason: string }
+  | { type: 'certificate-compared'; objection: string | undefined }
+  | { type: 'flows-settled' }
   /** How many bytes have arrived from it for clients so far. */
   | { type: 'traffic'; bytes: number }
   | { type: 'evicted'; verdict: 'silent' | 'unready'; reason: string }
@@ -71,7 +74,84 @@ export type HealthEvent =
 /** One master's health: a state machine fed one event at a time. It keeps no timer. */
 export class Health {
   readonly #known = new Evidence();
-  readonly evidence: Known = this.#known;
+  readonly [EVIDENCE]: Known = this.#known;
+
+  /** The state that the evidence adds up to. */
+  judge(): Judgement {
+    const { objection } = this.#known;
+    const judgement = judgeProbes(this.#known);
+    return objection !== undefined && isUsable(judgement.state)
+      ? { state: 'unready', reason: objection }
+      : judgement;
+  }
+
+  /** Whether a new client can expect to get through. */
+  takesClients(now: number): boolean {
+    const { freshFailure, freshPasses, objection } = this.#known;
+    const opens = freshFailure === undefined || freshPasses > 0;
+    return opens && objection === undefined && isAnswering(this.#known, now);
+  }
+
+  /** When it last gave a sign of life, if it now leaves its probes unanswered. */
+  silentSince(now: number): number | undefined {
+    const { verdict, unansweredSince = now, heardAt, overdueMs } = this.#known;
+    const ignored = heardAt <= unansweredSince && now - unansweredSince >= overdueMs - 1;
+    if (verdict !== 'silent' && (!ignored || isAnswering(this.#known, now))) return undefined;
+    return heardAt === -Infinity ? unansweredSince : heardAt;
+  }
+
+  isAlive(withinMs: number, now: number): boolean {
+    return now - this.#known.heardAt < withinMs;
+  }
+
+  /** Whether it has been well for long enough to have connections moved to it, and at least `leastMs`. */
+  isSteady(leastMs: number, now: number): boolean {
+    const { doubted, returnedAt, returnedBeforeAt, troubledAt } = this.#known;
+    const provingMs =
+      returnedAt - returnedBeforeAt < FLAPPING_MS ? FLAPPING_MS : Math.max(STEADY_MS, leastMs);
+    return !doubted && now - troubledAt >= STEADY_MS && now - returnedAt >= provingMs;
+  }
+
+  get acceptsTcp(): boolean {
+    return this.#known.acceptsTcp;
+  }
+
+  get isApiserver(): boolean {
+    return this.#known.isApiserver;
+  }
+
+  /** When it last came back from being out. */
+  get returnedAt(): number {
+    return this.#known.returnedAt;
+  }
+
+  /** How soon it can answer. Zero until it has. */
+  get distanceMs(): number {
+    const { ms, beforeMs } = this.#known.quickest;
+    return ms === Infinity ? 0 : Math.min(ms, beforeMs);
+  }
+
+  get inheritance(): Inheritance {
+    const { verdict, reason, onProbation, freshFailure } = this.#known;
+    return { verdict, reason, onProbation, freshFailure };
+  }
+
+  /** Takes note of what a client has met. Returns whether the rules should look at the master again now. */
+  clientMet(event: ClientEvent, now: number): boolean {
+    const known = this.#known;
+    const { doubted, certificateDoubted, verdict } = known;
+    noteClient(known, event, now);
+    if (event.type === 'dial-refused') {
+      known.lastAnswer = undefined;
+      known.acceptsTcp = false;
+      this.#fail(event.reason, now, 1, 'refused');
+    }
+    return (
+      doubted !== known.doubted ||
+      certificateDoubted !== known.certificateDoubted ||
+      verdict !== known.verdict
+    );
+  }
 
   observe(event: HealthEvent, now: number): void {
     const known = this.#known;
@@ -80,9 +160,13 @@ export class Health {
         known.askedAt = now;
         known.unansweredSince ??= now;
         known.overdueMs = event.overdueMs;
+        known.probedOnOwnPort = event.ownPort;
+        known.probedAsClients = event.asClients;
         return;
       case 'probe-overdue':
         known.overdue = true;
+        if (known.probedOnOwnPort && known.heardAt <= (known.askedAt ?? now))
+          known.answersNewConnections = false;
         return;
       case 'probe-dropped':
         known.askedAt = known.unansweredSince = undefined;
@@ -91,14 +175,17 @@ export class Health {
         return this.#probed(event, now);
       case 'fresh-probe-sent':
         known.onlyWaitedSince = undefined;
+        known.certificateDoubted = false;
         return;
       case 'fresh-probe-done':
         return this.#probedAfresh(event, now);
       case 'ping-sent':
         known.pingedAt ??= now;
+        known.pingsOpen = true;
         return;
       case 'ping-dropped':
         known.pingedAt = undefined;
+        known.pingsOpen = false;
         return;
       case 'is-apiserver':
         known.isApiserver = true;
@@ -107,7 +194,15 @@ export class Health {
         known.acceptsTcp = event.accepted;
         return;
       case 'certificate':
-        known.certificateExpiresAt = event.expiresAt;
+        return this.#sawCertificate(event.certificate, event.unixMs, now);
+      case 'certificate-refused':
+        known.refusal = { reason: event.reason, at: now };
+        return;
+      case 'certificate-compared':
+        known.objection = event.objection;
+        return;
+      case 'flows-settled':
+        known.lostProbe = undefined;
         return;
       case 'traffic':
         if (event.bytes !== known.receivedBytes) this.#heard(now);
@@ -121,59 +216,27 @@ export class Health {
         return this.#conclude(event.verdict, event.reason);
       case 'inherited':
         return this.#inherit(event, now);
-      default:
-        return this.#clientMet(event, now);
     }
   }
 
-  #clientMet(event: ClientEvent, now: number): void {
+  #sawCertificate(certificate: ServerCertificate, unixMs: number, now: number): void {
     const known = this.#known;
-    let trouble = true;
-    switch (event.type) {
-      case 'handshake':
-        // The wait that raised the doubt was a queue.
-        if (known.onlyWaitedSince !== undefined && event.ms > slowMs(known)) {
-          known.doubted = false;
-          known.onlyWaitedSince = undefined;
-        }
-        return this.#shookHands(event.ms, 1, now);
-      case 'hello-waited':
-        if (event.ms > slowMs(known)) known.troubledAt = known.slowHandshakeAt = now;
-        return;
-      case 'hello-unanswered':
-        known.speaksTls = true;
-        if (known.heardAt <= event.since) known.helloUnansweredSince ??= event.since;
-        // A master that completes other handshakes, all of them slowly, is only busy.
-        trouble = known.handshakeAt < event.since || known.promptHandshakeAt >= event.since;
-        break;
-      case 'closed-early':
-        known.earlyCloses = event.by === 'backend' ? known.earlyCloses + 1 : 0;
-        trouble = known.earlyCloses >= EARLY_CLOSES;
-        break;
-      case 'dial-refused':
-        known.lastAnswer = undefined;
-        known.acceptsTcp = false;
-        known.doubted = true;
-        known.onlyWaitedSince = undefined;
-        return this.#fail(event.reason, now, 1, 'refused');
+    if (known.certificate && certificate.fingerprint !== known.certificate.fingerprint) {
+      known.refusal = undefined;
+      known.finishedHandshakes = 0;
+      // Clients that left just now may have been shown the new one already.
+      known.abandoned.count = Math.min(known.abandoned.count, 1);
     }
-    if (!trouble || now - known.freshPassedAt < TRUST_MS) return;
-    if (event.type !== 'hello-unanswered') known.onlyWaitedSince = undefined;
-    else if (!known.doubted) known.onlyWaitedSince = now;
-    known.doubted = true;
-  }
-
-  /** Regular probes ride a kept connection, and can stay quick on a master that is too busy to shake hands. */
-  #shookHands(ms: number, roundTrips: number, now: number): void {
-    const known = this.#known;
-    known.handshakeAt = now;
-    if (ms > slowMs(known, roundTrips)) known.troubledAt = known.slowHandshakeAt = now;
-    else known.promptHandshakeAt = now - ms;
+    known.certificate = certificate;
+    known.certificateSeenAt = now;
+    known.expiresAt = now + certificate.validTo - unixMs;
+    known.answersNewConnections = true;
   }
 
   /** Trouble has to be met twice: by a client and then a fresh probe, or by two fresh probes. */
-  #probedAfresh({ failure, ms, rise }: ProbedAfresh, now: number): void {
+  #probedAfresh({ failure, answered, ms, rise }: ProbedAfresh, now: number): void {
     const known = this.#known;
+    known.answersNewConnections = answered;
     if (failure !== undefined) {
       if (known.doubted || known.freshFailure !== undefined) known.freshFailure = failure;
       known.doubted = known.freshFailure === undefined;
@@ -181,7 +244,7 @@ export class Health {
       known.troubledAt = now;
       return;
     }
-    if (ms !== undefined) this.#shookHands(ms, FRESH_ROUND_TRIPS, now);
+    if (ms !== undefined) noteHandshake(known, ms, FRESH_ROUND_TRIPS, now);
     known.doubted = false;
     known.earlyCloses = 0;
     known.freshPassedAt = now;
@@ -205,14 +268,19 @@ export class Health {
     this.#known.pingedAt = this.#known.helloUnansweredSince = undefined;
   }
 
-  #probed({ result, rise, fall, othersReadable }: Probed, now: number): void {
+  #probed({ result, answerMs, rise, fall, othersReadable }: Probed, now: number): void {
     const known = this.#known;
     const askedAt = known.askedAt ?? now;
     known.askedAt = undefined;
     if (result.kind !== 'timeout' && result.kind !== 'unreachable') known.unansweredSince = undefined;
     if (result.kind === 'local') return;
 
-    if (isAnswer(result)) this.#answered(result, askedAt, now);
+    this.#noteLostProbe(result, askedAt, now);
+    const refused = known.probedOnOwnPort && result.kind === 'refused';
+    known.refusingSince = refused ? (known.refusingSince ?? now) : undefined;
+    if (known.probedOnOwnPort && isRebuff(result)) known.answersNewConnections = false;
+    known.announcedShutdown ||= result.kind === 'failed' && result.checks.includes('shutdown');
+    if (isAnswer(result)) this.#answered(result, askedAt, answerMs, now);
     else {
       known.lastAnswer = undefined;
       known.isApiserver = false;
@@ -229,7 +297,7 @@ export class Health {
     else if (result.kind === 'denied') {
       const reason = `probes are answered with ${result.status}`;
       // Where the others let us in, a 403 is this master's own fault however long it lasts.
-      const broken = forbidden && (othersReadable || now - (known.forbiddenSince ?? now) <= FORBIDDEN_MS);
+      const broken = forbidden && (othersReadable() || now - (known.forbiddenSince ?? now) <= FORBIDDEN_MS);
       if (broken) this.#fail(reason, now, fall);
       else this.#pass('unverified', `${reason}, so readiness can't be read`, now, rise);
     } else {
@@ -239,11 +307,31 @@ export class Health {
     }
   }
 
-  #answered({ kind }: ProbeResult, askedAt: number, now: number): void {
+  /** One probe that is never answered, between two that are and while new connections are quick, was lost on the way. */
+  #noteLostProbe({ kind }: ProbeResult, askedAt: number, now: number): void {
+    const known = this.#known;
+    const lost = known.lostProbe;
+    if (kind === 'timeout' && known.lastAnswer !== undefined && known.probedAsClients) {
+      const lives = known.heardAt > askedAt;
+      known.lostProbe = lives
+        ? { workedAt: known.answeredAskAt, sentAt: askedAt, replaced: false }
+        : undefined;
+    } else if (lost && !lost.replaced) {
+      const passed = kind === 'good' || kind === 'denied';
+      lost.replaced =
+        passed && now - askedAt <= slowMs(known, FRESH_ROUND_TRIPS) && known.slowHandshakeAt < lost.sentAt;
+      if (!lost.replaced) known.lostProbe = undefined;
+    }
+  }
+
+  #answered({ kind }: ProbeResult, askedAt: number, answerMs: number, now: number): void {
     const known = this.#known;
     const ms = now - askedAt;
     const usualMs = known.probeMs === undefined ? ms : known.usualMs;
     known.usualMs = Math.min(ms, usualMs + (ms - usualMs) * USUAL_RISE);
+    const { quickest } = known;
+    if (++quickest.probes % DISTANCE_PROBES === 0) [quickest.beforeMs, quickest.ms] = [quickest.ms, Infinity];
+    quickest.ms = Math.min(quickest.ms, answerMs);
     // Trouble lasts until it is seen to be over, however long the probes rested.
     if (known.lastAnswer === undefined && known.failures > 0) known.troubledAt = now;
     known.lastAnswer = kind === 'denied' ? kind : 'readable';
@@ -262,6 +350,8 @@ export class Health {
   #return(now: number): void {
     this.#known.returnedBeforeAt = this.#known.returnedAt;
     this.#known.returnedAt = now;
+    // What it lost by going out says nothing of it now.
+    this.#known.diedYoung.count = this.#known.lost.count = this.#known.unanswered.count = 0;
   }
 
   #interrupt(now: number): void {
@@ -290,6 +380,7 @@ export class Health {
     const known = this.#known;
     known.failures = 0;
     known.passes++;
+    known.announcedShutdown = false;
 
     const returning = !isUsable(known.verdict) && known.hasPassed;
     if (known.onProbation && now - (known.promptSince ?? now) < PROBATION_MS) {

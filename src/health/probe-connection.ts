@@ -1,6 +1,6 @@
 import { connect, type Socket } from 'node:net';
 import { HttpClient } from '../credentials/http-client.ts';
-import type { ProbeIdentity } from '../credentials/tls.ts';
+import { connectTls, verifyServer, type ProbeIdentity } from '../credentials/tls.ts';
 import {
   judgeError,
   judgeResponse,
@@ -11,8 +11,9 @@ import {
 
 /** The most probes that go without a credential that keeps getting 401, before it is offered again. */
 const MAX_ANONYMOUS_PROBES = 60;
+const ANONYMOUS = { cert: undefined, key: undefined, token: undefined };
 
-/** Probes over one kept HTTP connection, or over a new TCP connection each time. */
+/** Probes over one kept HTTP connection, or over a new TCP or TLS connection each time. */
 export class SocketProbeConnection implements ProbeConnection {
   readonly #credentials: { readonly current: ProbeIdentity };
   #identity: ProbeIdentity = {};
@@ -33,6 +34,7 @@ export class SocketProbeConnection implements ProbeConnection {
 
   ask(request: ProbeRequest, events: ProbeEvents): void {
     if (request.type === 'tcp') return this.#connect(request, events);
+    if (request.type === 'tls') return this.#shakeHands(request, events);
     if (this.#identity !== this.#credentials.current) {
       this.hangUp();
       this.#identity = this.#credentials.current;
@@ -43,11 +45,11 @@ export class SocketProbeConnection implements ProbeConnection {
       request.type === 'https' && (cert ?? token) !== undefined && this.#anonymousProbesLeft === 0;
     if (this.#anonymousProbesLeft > 0) this.#anonymousProbesLeft--;
 
-    const { path } = request;
+    const { path, headers } = request;
     this.#client(request, authenticated).send(
-      { method: path === '*' ? 'OPTIONS' : 'GET', path },
+      { method: path === '*' ? 'OPTIONS' : 'GET', path, headers },
       {
-        certificate: (expiresAt) => events.certificate?.(expiresAt),
+        certificate: (certificate) => events.certificate?.(certificate),
         connected: () => events.connected(),
         heard: () => events.heard(),
         error: (error) => events.done(judgeError(request, error)),
@@ -82,8 +84,9 @@ export class SocketProbeConnection implements ProbeConnection {
     const key = `${type} ${address} ${host} ${port} ${authenticated}`;
     if (key !== this.#http?.key) {
       this.hangUp();
-      const { ca, serverName, otherNames } = this.#identity;
-      const identity = authenticated ? this.#identity : { ca, serverName, otherNames };
+      const { cert, token } = this.#identity;
+      const withheld = !authenticated && (cert ?? token) !== undefined;
+      const identity = withheld ? { ...this.#identity, ...ANONYMOUS } : this.#identity;
       this.#http = { key, client: new HttpClient(request, type === 'https' ? identity : undefined) };
     }
     return this.#http.client;
@@ -97,6 +100,23 @@ export class SocketProbeConnection implements ProbeConnection {
       this.hangUp();
       events.connected();
       events.done({ kind: 'good' });
+    });
+  }
+
+  #shakeHands(request: ProbeRequest, events: ProbeEvents): void {
+    this.hangUp();
+    const identity = this.#credentials.current;
+    const socket = (this.#tcp = connectTls(request, request.address, identity));
+    socket.on('error', (error) => socket === this.#tcp && events.done(judgeError(request, error)));
+    socket.on('connect', () => events.connected());
+    socket.on('secureConnect', () => {
+      const { certificate, error } = verifyServer(socket, request.host, identity);
+      // Ending in order lets the handshake's last message out, so the server logs no error.
+      socket.destroySoon();
+      this.#tcp = undefined;
+      events.certificate?.(certificate);
+      events.heard();
+      events.done(error ? judgeError(request, error) : { kind: 'good' });
     });
   }
 }

@@ -32,6 +32,8 @@ export function pingOf({ member: { port } }: ProbeTarget): ProbeOptions['request
 
 /** One request to one master, at whichever of its addresses connects, with a deadline on the whole. */
 export class Probe {
+  /** When its request went out, which for https is after any handshake. */
+  askedAt: number;
   readonly #options: ProbeOptions;
   /** An address that was only slow comes round again, and is then waited for. */
   readonly #queue: { address: string; again: boolean }[];
@@ -42,6 +44,7 @@ export class Probe {
 
   constructor(options: ProbeOptions) {
     const { clock, master, timeoutMs, done } = (this.#options = options);
+    this.askedAt = clock.now();
     this.#queue = master.targets.map(({ host }) => ({ address: host, again: false }));
     this.#deadline = clock.after(timeoutMs, () => {
       this.cancel();
@@ -75,7 +78,10 @@ export class Probe {
           this.#turn?.cancel();
         },
         heard: () => this.#observe({ type: 'heard' }),
-        certificate: (expiresAt) => this.#observe({ type: 'certificate', expiresAt }),
+        certificate: (certificate) => {
+          if (request.type === 'https') this.askedAt = clock.now();
+          this.#observe({ type: 'certificate', certificate, unixMs: Date.now() });
+        },
         done: (result) => {
           this.#turn?.cancel();
           if (result.kind === 'refused') this.#refusal = result;

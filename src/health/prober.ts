@@ -1,9 +1,14 @@
 import type { Clock, Timer } from '../base/clock.ts';
 import type { Config } from '../config/types.ts';
+import type { Meter } from '../model/meter.ts';
+import { EVIDENCE } from './evidence.ts';
 import { FreshProber, probesApiserver } from './fresh-prober.ts';
 import type { HealthEvent } from './health.ts';
 import { pingOf, Probe, type ProbeOptions, type ProbeTarget } from './probe.ts';
+import type { Situation } from './master.ts';
 import type { ProbeConnection, ProbeResult } from './result.ts';
+import { UNANSWERED_CHECK_MS, UnansweredClients } from './unanswered.ts';
+import { allAreBusy, CLEAN_MS, othersAreReadable, witnesses } from './witness.ts';
 
 const JITTER = 0.2;
 /** However much is at stake, no master is probed more often than this outside its interval. */
@@ -12,12 +17,15 @@ const HURRIED_GAP_MS = 1000;
 const OVERLOAD_QUIET_MS = 4000;
 const OVERLOAD_GAP_MS = 10_000;
 const OVERLOAD_CHECK_MS = 250;
+/** With an interval up to this, the next probe comes about as soon as a waiting client could prompt one. */
+const SHORT_INTERVAL_MS = 1500;
 
 /** The master that a prober looks after. */
 export interface Probed extends ProbeTarget {
   /** It may be another balancer, and no https probe has shown otherwise yet. */
   readonly mayLoop: boolean;
   readonly usable: boolean;
+  readonly meter: Meter;
   sampleTraffic(now: number): void;
 }
 
@@ -26,12 +34,8 @@ export interface ProberOptions {
   readonly settings: () => Pick<Config, 'healthCheck' | 'timeouts'>;
   readonly random: () => number;
   readonly openLine: () => ProbeConnection;
-  /** Whether another master has been well since then. */
-  readonly hasWitness: (since: number) => boolean;
-  /** Whether every master has lately been slow to shake hands, so that none can be a witness. */
-  readonly overloaded: () => boolean;
-  /** Whether another master's readiness can be read. */
-  readonly othersReadable: () => boolean;
+  /** The master among the others, now. */
+  readonly situation: () => Situation;
   /** The evidence has changed. `result` and `ms` are given when a regular probe has ended. */
   readonly observed: (result?: ProbeResult, ms?: number) => void;
 }
@@ -43,6 +47,7 @@ export class Prober {
   readonly #options: ProberOptions;
   readonly #connection: ProbeConnection;
   readonly #pingConnection: ProbeConnection;
+  readonly #clients: UnansweredClients;
   #probe: Probe | undefined;
   #ping: Probe | undefined;
   #lastPingAt = -Infinity;
@@ -50,6 +55,7 @@ export class Prober {
   #restUntil = -Infinity;
   /** Until the next probe, or until the present one is overdue. */
   #timer: Timer | undefined;
+  #clientsTimer: Timer | undefined;
 
   constructor(master: Probed, options: ProberOptions) {
     this.#master = master;
@@ -57,6 +63,7 @@ export class Prober {
     this.fresh = new FreshProber(master, options);
     this.#connection = options.openLine();
     this.#pingConnection = options.openLine();
+    this.#clients = new UnansweredClients(master.meter);
   }
 
   /** Starts probing, or takes up a new interval. A probe under way is left to finish. */
@@ -66,16 +73,19 @@ export class Prober {
     this.#timer?.cancel();
     if (this.#master.targets.length === 0) return;
     const intervalMs = settings().healthCheck.interval * (1 - JITTER * random());
-    const dueAt = Math.max(this.#lastProbeAt + intervalMs, this.#restUntil);
+    // If a probe has vanished, the next one shows whether new connections work, and clients may be waiting on that.
+    const urgent = this.#master.health[EVIDENCE].lostProbe?.replaced === false;
+    const dueAt = Math.max(this.#lastProbeAt + (urgent ? 0 : intervalMs), this.#restUntil);
     this.#timer = clock.after(Math.max(dueAt - clock.now(), 0), () => this.#sendDue());
+    if (!this.#clientsTimer) this.#watchClients();
   }
 
   /** Probes now, if it hasn't been since `since`. With a long interval, a witness would come too late. */
-  hurry(since: number): void {
+  hurry(since: number, forClients = false): void {
     if (this.#probe || this.#lastProbeAt >= since || this.#master.targets.length === 0) return;
     const now = this.#options.clock.now();
     if (now - this.#lastProbeAt < HURRIED_GAP_MS) return;
-    if (now - since >= OVERLOAD_QUIET_MS || !this.#yieldsToClients(now)) this.#send();
+    if (now - since >= OVERLOAD_QUIET_MS || !this.#yieldsToClients(now)) this.#send(forClients);
   }
 
   /** Asks on a second connection whether it lives at all. */
@@ -104,8 +114,9 @@ export class Prober {
     this.fresh.close();
     this.stopPings();
     this.#timer?.cancel();
+    this.#clientsTimer?.cancel();
     this.#probe?.cancel();
-    this.#probe = undefined;
+    this.#probe = this.#clientsTimer = undefined;
     this.#connection.hangUp();
     this.#observe({ type: 'probe-dropped' });
   }
@@ -114,12 +125,24 @@ export class Prober {
     this.#master.health.observe(event, this.#options.clock.now());
   }
 
+  /** A client that has spoken and had no answer brings the next probe forward, which lets a large fleet probe seldom. */
+  #watchClients(): void {
+    const { clock, settings, situation } = this.#options;
+    this.#clientsTimer = undefined;
+    if (settings().healthCheck.interval <= SHORT_INTERVAL_MS || !situation().apiservers) return;
+    this.#clientsTimer = clock.after(UNANSWERED_CHECK_MS, () => {
+      const since = this.#clients.poll(clock.now(), this.#master.health.distanceMs);
+      if (since !== undefined) this.hurry(since, true);
+      this.#watchClients();
+    });
+  }
+
   /** Probes from every node would take much of the CPU that overloaded masters have. Their traffic shows that they live. */
   #yieldsToClients(now: number): boolean {
     const master = this.#master;
-    if (!master.usable || !this.#options.overloaded()) return false;
+    if (!master.usable || !allAreBusy(this.#options.situation().masters, now, CLEAN_MS)) return false;
     master.sampleTraffic(now);
-    const { failures, heardAt } = master.health.evidence;
+    const { failures, heardAt } = master.health[EVIDENCE];
     return failures === 0 && now - heardAt < OVERLOAD_QUIET_MS && now - this.#lastProbeAt < OVERLOAD_GAP_MS;
   }
 
@@ -130,24 +153,28 @@ export class Prober {
     else this.#send();
   }
 
-  #send(): void {
+  #send(forClients = false): void {
     const master = this.#master;
-    const { clock, settings, othersReadable, observed } = this.#options;
-    const { type, path, port = master.member.port, expectBody } = settings().healthCheck;
-    const seesApiserver = probesApiserver(settings().healthCheck, master);
+    const { clock, settings, situation, observed } = this.#options;
+    const { healthCheck } = settings();
+    const { type, path, port = master.member.port, headers, expectStatus, expectBody, overdue } = healthCheck;
+    const seesApiserver = probesApiserver(healthCheck, master);
     // Only an https probe of the clients' port can tell an apiserver from another balancer.
     const loopCheck = master.mayLoop && !seesApiserver;
-    const request = loopCheck ? pingOf(master) : { type, path, port, expectBody };
+    const request = loopCheck ? pingOf(master) : { type, path, port, headers, expectStatus, expectBody };
+    const ownPort = request.port === master.member.port;
 
     const sentAt = (this.#lastProbeAt = clock.now());
     master.sampleTraffic(sentAt);
-    this.#observe({ type: 'probe-sent', overdueMs: settings().timeouts.connect });
+    this.#clients.probeSent(forClients);
+    this.#observe({ type: 'probe-sent', overdueMs: overdue, ownPort, asClients: seesApiserver });
     this.#timer?.cancel();
-    this.#timer = clock.after(settings().timeouts.connect, () => {
+    this.#timer = clock.after(overdue, () => {
       this.#observe({ type: 'probe-overdue' });
       observed();
     });
     this.#probe = this.#ask(this.#connection, request, (result, connected) => {
+      const answerMs = clock.now() - (this.#probe?.askedAt ?? sentAt);
       this.#probe = undefined;
       const passed = result.kind === 'good' || (result.kind === 'denied' && result.status === 401);
       if (passed && (seesApiserver || loopCheck)) this.#observe({ type: 'is-apiserver' });
@@ -157,13 +184,14 @@ export class Prober {
         this.#send();
         return observed();
       }
-      const { rise, fall } = settings().healthCheck;
-      this.#observe({ type: 'probe-done', result, rise, fall, othersReadable: othersReadable() });
+      const { rise, fall, interval } = settings().healthCheck;
+      const othersReadable = (): boolean => othersAreReadable(situation());
+      this.#observe({ type: 'probe-done', result, answerMs, rise, fall, othersReadable });
       // While fresh probes fail, a kept connection proves nothing about new ones.
-      const telling =
-        request.port === master.member.port && master.health.evidence.freshFailure === undefined;
+      const telling = ownPort && master.health[EVIDENCE].freshFailure === undefined;
       if (telling && result.kind !== 'local') this.#observe({ type: 'tcp', accepted: connected });
       const ms = clock.now() - sentAt;
+      if (passed && ms < overdue) this.#clients.probeAnswered(clock.now(), interval);
       if (result.kind === 'timeout') this.#restIfAllAreBusy(sentAt, ms);
       this.schedule();
       observed(result, ms);
@@ -174,8 +202,8 @@ export class Prober {
   #restIfAllAreBusy(since: number, ms: number): void {
     const now = this.#options.clock.now();
     this.#master.sampleTraffic(now);
-    const serving = this.#master.health.evidence.heardAt > since;
-    if (serving && !this.#options.hasWitness(since)) this.#restUntil = now + ms;
+    const serving = this.#master.health[EVIDENCE].heardAt > since;
+    if (serving && witnesses(this.#options.situation(), since).length === 0) this.#restUntil = now + ms;
   }
 
   #ask(connection: ProbeConnection, request: ProbeOptions['request'], done: ProbeOptions['done']): Probe {

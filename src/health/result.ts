@@ -1,4 +1,8 @@
+import { getSystemErrorMap } from 'node:util';
 import { errorCode, errorMessage, isShortage } from '../base/errors.ts';
+import { isExpectedStatus } from '../config/http.ts';
+import type { HealthCheckConfig } from '../config/types.ts';
+import type { ServerCertificate } from '../credentials/certificate.ts';
 import type { HttpResponse } from '../credentials/http-response.ts';
 import { CertificateError } from '../credentials/tls.ts';
 
@@ -24,21 +28,29 @@ export function isAnswer({ kind }: ProbeResult): boolean {
   return kind === 'good' || kind === 'denied' || kind === 'failed';
 }
 
-export interface ProbeRequest {
-  readonly type: 'https' | 'http' | 'tcp';
+/** Whether the connection was turned away or cut short. A certificate that fails is our own objection. */
+export function isRebuff(result: ProbeResult): boolean {
+  return result.kind === 'broken'
+    ? result.code === undefined
+    : ['refused', 'unreachable'].includes(result.kind);
+}
+
+export interface ProbeRequest extends Pick<
+  HealthCheckConfig,
+  'type' | 'headers' | 'expectStatus' | 'expectBody'
+> {
   /** The IP address to dial, and the name that it was found under. */
   readonly address: string;
   readonly host: string;
   readonly port: number;
   /** `*` asks `OPTIONS *`, which an apiserver answers without authentication, audit or etcd. */
   readonly path: string;
-  readonly expectBody?: string | undefined;
 }
 
 export interface ProbeEvents {
   connected(): void;
   /** A TLS handshake has completed, whether or not the certificate passes verification. */
-  certificate?(expiresAtUnixMs: number): void;
+  certificate?(certificate: ServerCertificate): void;
   /** Bytes have come from the peer. */
   heard(): void;
   done(result: ProbeResult): void;
@@ -57,17 +69,23 @@ const UNREACHABLE = ['EHOSTUNREACH', 'ENETUNREACH', 'EHOSTDOWN', 'ENETDOWN', 'ET
 
 /** Only check names are taken from the body, so nothing else that a peer sends reaches a log. */
 export function judgeResponse(
-  { path, expectBody }: ProbeRequest,
+  { path, expectStatus, expectBody }: ProbeRequest,
   { status, body }: HttpResponse,
 ): ProbeResult {
-  if (status === 401 || status === 403) return { kind: 'denied', status };
-  if (status >= 200 && status < 300) {
+  if (isExpectedStatus(status, expectStatus)) {
     if (expectBody === undefined || body.includes(expectBody)) return { kind: 'good', status };
     return { kind: 'failed', reason: `${path} answered without ${JSON.stringify(expectBody)}`, checks: [] };
   }
+  if (status === 401 || status === 403) return { kind: 'denied', status };
   const checks = Array.from(body.matchAll(/^\[-\]([\w./-]{1,80})/gm), ([, name = '']) => name);
   const named = checks.length > 0 ? `; failing: ${checks.slice(0, MAX_CHECKS_NAMED).join(', ')}` : '';
   return { kind: 'failed', reason: `${path} answered ${status}${named}`, checks };
+}
+
+/** `connection reset by peer`, where Node's message is `read ECONNRESET`. */
+function inWords(error: unknown): string {
+  const { errno } = error as NodeJS.ErrnoException;
+  return getSystemErrorMap().get(errno ?? 0)?.[1] ?? errorMessage(error).slice(0, 200);
 }
 
 export function judgeError({ address, port }: ProbeRequest, error: unknown): ProbeResult {
@@ -75,13 +93,13 @@ export function judgeError({ address, port }: ProbeRequest, error: unknown): Pro
   if (code === 'ECONNREFUSED') return { kind: 'refused', reason: `connection refused on port ${port}` };
   // EADDRNOTAVAIL means no source port is free or, for IPv6, that this host has no such address.
   if (UNREACHABLE.includes(code) || (code === 'EADDRNOTAVAIL' && address.includes(':'))) {
-    return { kind: 'unreachable', reason: `${address} is unreachable (${code})` };
+    return { kind: 'unreachable', reason: `${address} can't be reached: ${inWords(error)}` };
   }
   if (isShortage(code) || code === 'EADDRNOTAVAIL') return { kind: 'local', reason: code };
   if (error instanceof CertificateError) return { kind: 'broken', reason: error.message, code };
   if (code === 'APILB_BAD_RESPONSE') return { kind: 'broken', reason: errorMessage(error) };
   if (code === 'EPROTO' || code.startsWith('ERR_SSL_')) {
-    return { kind: 'broken', reason: `the TLS handshake failed (${code}); does port ${port} speak https?` };
+    return { kind: 'broken', reason: `the TLS handshake failed; does port ${port} speak https?` };
   }
-  return { kind: 'broken', reason: `the probe failed: ${errorMessage(error).slice(0, 200)} (${code})` };
+  return { kind: 'broken', reason: `the probe failed: ${inWords(error)}` };
 }

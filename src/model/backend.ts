@@ -33,11 +33,20 @@ export interface BackendStatus {
   since: string;
   /** When it stopped being usable, through every state since. Null while it is usable or has no verdict yet. */
   outSince: string | null;
+  /** It was already out when the balancer started, so it may have been for longer. */
+  outSinceAtLeast: boolean;
   /** When it last gave a sign of life, while it answers nothing. Its state is then `silent` or `unready`. */
   silentSince: string | null;
   drainedSince: string | null;
-  /** Fresh probes fail, while its regular probes and perhaps its open connections still work. */
+  removedSince: string | null;
+  /** Whether a new client would get through, as far as probes and recent clients show. Null before any verdict. */
+  reachable: boolean | null;
+  /** Its last connections all died young, while another master keeps its clients. It gets fewer for that. */
+  losesClients: boolean;
+  /** New connections fail, while its regular probes and perhaps its open connections still work. */
   refusesNewConnections: boolean;
+  /** What is wrong with its certificate. That puts it out only while another master's is right. */
+  certificateProblem: string | null;
   /** Of the certificate that it last showed a probe. */
   certificateExpiresAt: string | null;
   connections: number;

@@ -38,7 +38,7 @@ export interface Observer {
   probed(backend: string, ms: number, ok: boolean): void;
   stateChanged(backend: string, from: BackendState, to: BackendState, reason: string): void;
   /** Its open connections were reset. */
-  evicted(backend: string, reason: CloseReason, connections: number): void;
+  evicted(backend: string, reason: CloseReason, connections: number, why: string): void;
   /** No backend has this name any more, so its series can go. */
   forgot(backend: string): void;
   reloaded(result: ReloadStatus): void;

@@ -1,14 +1,16 @@
 import type { Member } from '../discovery/member.ts';
 import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
-import { isAnswering, judge } from '../health/evidence.ts';
 import { Health } from '../health/health.ts';
+import type { Master, OpenConnection, Situation } from '../health/master.ts';
+import { report } from '../health/report.ts';
 import type { CloseReason } from '../model/events.ts';
 import { isUsable, type BackendState, type BackendStatus } from '../model/backend.ts';
 import { FRESH, RECEIVED, SENT, SPLICED, createMeter, type Meter } from '../model/meter.ts';
 import type { Drain } from './drain.ts';
 
 /** A client's connection, as the pool sees it. */
-export interface Connection {
+export interface Connection extends OpenConnection {
+  readonly clientHost: string;
   /** It carries the output of `drain --wait`, so a drain closes it after the others. */
   closeLast: boolean;
   /** Takes it off its backend: to another if its client need never know, or else by closing it. */
@@ -22,15 +24,12 @@ const LOOPING =
 const SUSPECT =
   'it may be another balancer, so it gets clients only after a good https probe; check backendPort';
 
-/** A master that fails only new connections keeps its open ones while it is heard from this often. */
-const WORKING_MS = 10_000;
-
 function iso(unixMs: number | undefined): string | null {
   return unixMs === undefined ? null : new Date(unixMs).toISOString();
 }
 
 /** One master in the pool: its place in the config, its health and its connections. */
-export class Backend {
+export class Backend implements Master {
   readonly health = new Health();
   readonly meter: Meter = createMeter();
   readonly connections = new Set<Connection>();
@@ -51,15 +50,20 @@ export class Backend {
   /** `health`'s verdict and the facts above, as last settled by the pool. */
   state: BackendState = 'unknown';
   reason = '';
-  /** These three are in Unix milliseconds. */
+  /** These four are in Unix milliseconds. */
   since = Date.now();
   outSince: number | undefined;
   silentSince: number | undefined;
+  removedSince: number | undefined;
+  /** Whether this process, or one that it took over from, has seen it usable. */
+  wasUsable = false;
   connectionsTotal = 0;
   /** Its balance in the weighted round robin. */
   credit = 0;
   /** Its place in this node's own order of masters, for `rebalance`. */
   affinity = 0;
+  /** It is about as near as the nearest, for `balance: nearest`. */
+  near = false;
 
   constructor(member: Member) {
     this.member = member;
@@ -79,16 +83,12 @@ export class Backend {
     return this.drainedSince !== undefined;
   }
 
-  get doubted(): boolean {
-    return this.health.evidence.doubted || this.silentElsewhere;
-  }
-
   get serving(): boolean {
     return this.usable && this.dialable && !this.drained;
   }
 
   get mayLoop(): boolean {
-    return this.suspect && !this.health.evidence.isApiserver;
+    return this.suspect && !this.health.isApiserver;
   }
 
   get dialable(): boolean {
@@ -110,22 +110,6 @@ export class Backend {
     this.targets = this.targets.toSorted((a, b) => Number(b.host === address) - Number(a.host === address));
   }
 
-  /** Whether its open connections should move elsewhere. */
-  isLeaving(intervalMs: number, now: number): boolean {
-    if (this.drained || this.standing === 'removed') return true;
-    if (this.usable || this.state === 'unknown') return false;
-    // Its open connections work, and may be the only ones that do.
-    return !this.#failsOnlyNewConnections || now - this.health.evidence.heardAt > intervalMs + WORKING_MS;
-  }
-
-  /** Whether it has stopped answering anything. One that holds no connection is never evicted as `silent`. */
-  isMute(now: number): boolean {
-    const { evidence } = this.health;
-    const { unansweredSince = Infinity, heardAt, overdueMs } = evidence;
-    const ignored = heardAt <= unansweredSince && now - unansweredSince >= overdueMs - 1;
-    return this.state === 'silent' || (ignored && !isAnswering(evidence, now));
-  }
-
   /** Takes the state that the facts now add up to. */
   settle(now: number): void {
     const { state, reason } = this.#assess();
@@ -136,30 +120,24 @@ export class Backend {
       if (isUsable(state)) this.outSince = undefined;
       else if (state !== 'unknown') this.outSince ??= this.since;
     }
-    if (!this.isMute(now)) this.silentSince = undefined;
-    else {
-      const { heardAt, unansweredSince = now } = this.health.evidence;
-      this.silentSince ??= Date.now() - (now - (heardAt === -Infinity ? unansweredSince : heardAt));
-    }
-  }
-
-  get #failsOnlyNewConnections(): boolean {
-    const { freshFailure, verdict, overdue } = this.health.evidence;
-    return this.targets.length > 0 && freshFailure !== undefined && isUsable(verdict) && !overdue;
+    this.wasUsable ||= this.usable;
+    this.removedSince = this.standing === 'current' ? undefined : (this.removedSince ?? Date.now());
+    const silentSince = this.health.silentSince(now);
+    this.silentSince =
+      silentSince === undefined ? undefined : (this.silentSince ?? Date.now() - (now - silentSince));
   }
 
   #assess(): { state: BackendState; reason: string } {
     const { addresses, problem = 'its name has no address' } = this.member;
     if (addresses.length === 0) return { state: 'unresolved', reason: problem };
     if (this.targets.length === 0) return { state: 'looping', reason: LOOPING };
-    const { state, reason } = judge(this.health.evidence);
+    const { state, reason } = this.health.judge();
     if (!this.mayLoop) return { state, reason };
     return { state: isUsable(state) ? 'unknown' : state, reason: `${SUSPECT} (${reason})` };
   }
 
-  status(): BackendStatus {
+  status(situation: Situation): BackendStatus {
     const { member, meter } = this;
-    const { probeMs, certificateExpiresAt } = this.health.evidence;
     return {
       name: this.name,
       address: formatEndpoint(member),
@@ -169,10 +147,11 @@ export class Backend {
       reason: this.reason,
       since: new Date(this.since).toISOString(),
       outSince: iso(this.outSince),
+      outSinceAtLeast: this.outSince !== undefined && !this.wasUsable,
       silentSince: iso(this.silentSince),
       drainedSince: this.drainedSince ?? null,
-      refusesNewConnections: this.#failsOnlyNewConnections,
-      certificateExpiresAt: iso(certificateExpiresAt),
+      removedSince: iso(this.removedSince),
+      ...report(situation),
       connections: this.connections.size,
       connectionsTotal: this.connectionsTotal,
       weight: member.weight,
@@ -180,7 +159,6 @@ export class Backend {
       drained: this.drained,
       removed: this.standing !== 'current',
       bytes: { sent: meter[SENT] ?? 0, received: meter[RECEIVED] ?? 0, spliced: meter[SPLICED] ?? 0 },
-      probeMs: probeMs === undefined ? null : Math.round(probeMs * 10) / 10,
     };
   }
 }

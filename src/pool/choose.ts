@@ -1,103 +1,115 @@
 import type { Config } from '../config/types.ts';
-import { takesClients } from '../health/evidence.ts';
-import { BACKEND_STATES } from '../model/backend.ts';
-import type { Backend } from './backend.ts';
+import { emptiesItself, halvings, MOST_HALVINGS, rank } from '../health/rank.ts';
+import type { Backend, Connection } from './backend.ts';
+import { homeOf } from './hashing.ts';
+import { nearestOf } from './nearest.ts';
 
-type Policy = Pick<Config, 'balance' | 'slowStart' | 'rebalance'>;
+export interface Choice {
+  readonly policy: Pick<Config, 'balance' | 'slowStart' | 'rebalance'>;
+  readonly connection: Connection;
+  /** A connection was just closed so that its client would move, and this may be that client. */
+  readonly rebalancing: boolean;
+  readonly now: number;
+  readonly random: () => number;
+}
+
+type Mode = (peers: readonly Backend[], choice: Choice) => Backend | undefined;
 
 /** A returning master starts with this much of its weight. */
 const FIRST_SHARE = 0.05;
 
-/** How much a client can hope for from a master, best first. */
-export function tier(backend: Readonly<Backend>, now: number): number {
-  const { evidence } = backend.health;
-  if (backend.usable) return backend.drained ? 3 : backend.standing === 'current' ? 0 : 1;
-  if (backend.state !== 'unknown' && !takesClients(evidence, now)) return 5;
-  return backend.drained || evidence.etcdFailingSince !== undefined ? 4 : 2;
-}
-
-/** Lower is better. Within a tier, a doubt counts for less than being a backup, so a scanner can't wake one. */
-function rank(backend: Backend, now: number): number {
-  const state = BACKEND_STATES.indexOf(backend.state);
-  const backup = backend.member.backup ? 1 : 0;
-  const doubt = backend.doubted ? 1 : 0;
-  const order = backend.usable
-    ? backup * 100 + doubt * 10 + state
-    : (backend.drained ? 200 : 0) +
-      (backend.standing === 'current' ? 0 : 100) +
-      state * 10 +
-      doubt * 2 +
-      backup;
-  return tier(backend, now) * 1000 + order;
-}
-
-function share({ health }: Backend, { slowStart }: Policy, now: number): number {
-  const backMs = now - health.evidence.returnedAt;
+function share({ health }: Backend, { policy: { slowStart }, now }: Choice): number {
+  const backMs = now - health.returnedAt;
   return backMs < slowStart ? Math.max(backMs / slowStart, FIRST_SHARE) : 1;
 }
 
-type Mode = (peers: Backend[], policy: Policy, now: number, random: () => number) => Backend | undefined;
+/** Smooth weighted round robin, as in nginx: a heavy master's turns are spread out. */
+function nextTurn(
+  peers: readonly Backend[],
+  choice: Choice,
+  halved?: readonly number[],
+): Backend | undefined {
+  let best: Backend | undefined;
+  let total = 0;
+  for (const [index, peer] of peers.entries()) {
+    const own = (peer.member.weight * share(peer, choice)) / 2 ** (halved?.[index] ?? 0);
+    peer.credit += own;
+    total += own;
+    if (!best || peer.credit > best.credit) best = peer;
+  }
+  if (best) best.credit -= total;
+  return best;
+}
 
-const MODES: Record<Policy['balance'], Mode> = {
-  'least-connections'(peers, policy, now, random) {
-    let best: Backend | undefined;
-    let least = Infinity;
-    let tiedWeight = 0;
-    for (const peer of peers) {
-      // A returning master is the emptiest, and with short connections stays so. It sits most turns out.
-      const part = share(peer, policy, now);
-      if (part < 1 && random() >= part) continue;
-      const own = peer.member.weight * part;
-      const load = peer.connections.size / own;
-      if (load > least) continue;
-      tiedWeight = load < least ? own : tiedWeight + own;
-      const wins =
-        policy.rebalance === Infinity
-          ? random() * tiedWeight < own
-          : load < least || peer.affinity > (best?.affinity ?? 0);
-      least = load;
-      if (wins) best = peer;
-    }
-    return best ?? MODES['least-connections'](peers, { ...policy, slowStart: 0 }, now, random);
-  },
+const emptiest: Mode = (peers, choice) => {
+  const { policy, random } = choice;
+  let best: Backend | undefined;
+  let least = Infinity;
+  let tiedWeight = 0;
+  for (const peer of peers) {
+    // A returning master is the emptiest, and with short connections stays so. It sits most turns out.
+    const part = share(peer, choice);
+    if (part < 1 && random() >= part) continue;
+    const own = peer.member.weight * part;
+    const load = peer.connections.size / own;
+    if (load > least) continue;
+    tiedWeight = load < least ? own : tiedWeight + own;
+    const wins =
+      policy.rebalance === Infinity
+        ? random() * tiedWeight < own
+        : load < least || peer.affinity > (best?.affinity ?? 0);
+    least = load;
+    if (wins) best = peer;
+  }
+  return best ?? emptiest(peers, { ...choice, policy: { ...policy, slowStart: 0 } });
+};
 
-  // Smooth weighted round robin, as in nginx: a heavy master's turns are spread out.
-  'round-robin'(peers, policy, now) {
-    let best: Backend | undefined;
-    let total = 0;
-    for (const peer of peers) {
-      const own = peer.member.weight * share(peer, policy, now);
-      peer.credit += own;
-      total += own;
-      if (!best || peer.credit > best.credit) best = peer;
-    }
-    if (best) best.credit -= total;
-    return best;
-  },
+/** A master that loses its clients is always the emptiest. So it competes only when round robin would choose it. */
+const leastConnections: Mode = (peers, choice) => {
+  const { rebalancing, now } = choice;
+  if (!peers.some((peer) => emptiesItself(peer, now))) return emptiest(peers, choice);
+  // Losses that all masters have alike are their clients' doing.
+  const losses = peers.map((peer) => halvings(peer, now));
+  const fewest = Math.min(...losses);
+  const halved = losses.map((each) => each - fewest);
+  const keepers = peers.filter((peer, index) =>
+    rebalancing ? halved[index] === 0 : !emptiesItself(peer, now),
+  );
+  const turn = nextTurn(peers, choice, halved);
+  if (!turn || keepers.length === 0) return turn;
+  return emptiest(keepers.includes(turn) ? keepers : [turn, ...keepers], choice);
+};
 
-  first(peers, policy, now, random) {
-    return peers.find((peer) => random() < share(peer, policy, now)) ?? peers[0];
+const MODES: Record<Config['balance'], Mode> = {
+  'least-connections': leastConnections,
+  // A connection that was moved must land on the emptiest master, not on whichever has its turn.
+  'round-robin': (peers, choice) => (choice.rebalancing ? leastConnections : nextTurn)(peers, choice),
+  first: (peers, choice) => peers.find((peer) => choice.random() < share(peer, choice)) ?? peers[0],
+  nearest(peers, choice) {
+    const sound = peers.filter((peer) => halvings(peer, choice.now) < MOST_HALVINGS);
+    return leastConnections(nearestOf(sound.length > 0 ? sound : peers), choice);
   },
+  source: (peers, { connection }) => homeOf(connection, peers),
 };
 
 /** The next backend to try among those that `eligible` allows: the best rank, then by the balance mode. */
 export function choose(
   backends: readonly Backend[],
   eligible: ((backend: Backend) => boolean) | undefined,
-  policy: Policy,
-  now: number,
-  random: () => number,
+  choice: Choice,
 ): Backend | undefined {
+  const { balance } = choice.policy;
   let peers: Backend[] = [];
   let best = Infinity;
   for (const backend of backends) {
     if (!backend.dialable || eligible?.(backend) === false) continue;
-    const own = rank(backend, now);
+    // Anyone can raise a doubt, and that mustn't part other clients from their own master.
+    const own = rank(backend, choice.now, balance !== 'source');
     if (own === best) peers.push(backend);
     else if (own < best) {
       peers = [backend];
       best = own;
     }
   }
-  return peers.length < 2 ? peers[0] : MODES[policy.balance](peers, policy, now, random);
+  return peers.length < 2 ? peers[0] : MODES[balance](peers, choice);
 }

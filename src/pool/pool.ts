@@ -4,28 +4,25 @@ import type { Clock, Timer } from '../base/clock.ts';
 import type { Endpoint } from '../base/endpoint.ts';
 import type { Config } from '../config/types.ts';
 import type { Member } from '../discovery/member.ts';
-import { probesApiserver } from '../health/fresh-prober.ts';
-import type { ClientEvent } from '../health/health.ts';
+import { findObjection, findRefusal } from '../health/certificates.ts';
+import type { ClientEvent } from '../health/clients.ts';
+import { decide, isLeaving, isPending, type Action } from '../health/eviction.ts';
+import type { Situation } from '../health/master.ts';
 import { Prober } from '../health/prober.ts';
+import { decideReplay, isLastResort, type LastChance } from '../health/replay.ts';
 import type { ProbeConnection } from '../health/result.ts';
+import { allAreBusy } from '../health/witness.ts';
 import type { BackendStatus } from '../model/backend.ts';
 import type { Observer } from '../model/events.ts';
-import { Backend } from './backend.ts';
+import { Backend, type Connection } from './backend.ts';
 import { choose } from './choose.ts';
 import { DrainOrders, findNamed, type DrainOrder } from './drain-orders.ts';
 import { Drain } from './drain.ts';
-import {
-  allAreBusy,
-  CLEAN_MS,
-  decide,
-  decideReplay,
-  witnesses,
-  type Action,
-  type Situation,
-} from './eviction-policy.ts';
+import { affinity } from './hashing.ts';
 import { LoopGuard } from './loop-guard.ts';
+import { markNear } from './nearest.ts';
 import { PoolLog } from './pool-log.ts';
-import { affinity, Rebalancer } from './rebalancer.ts';
+import { Rebalancer } from './rebalancer.ts';
 import { counterpart, isSameServer, keepFallbacks, nameRemoved, reconcile } from './reconcile.ts';
 import { restore, snapshot, type BackendSnapshot } from './snapshot.ts';
 
@@ -53,6 +50,11 @@ export interface PoolOptions {
   readonly onChange?: () => void;
 }
 
+/** What other services, and whoever follows the pool, need to hear of. */
+function factsOf({ name, state, drained, silentSince }: Backend): string {
+  return `${name} ${state} ${String(drained)} ${String(silentSince !== undefined)}`;
+}
+
 /** The backends: whom to try next, and whose connections to cut. It opens no socket itself. */
 export class Pool {
   readonly clock: Clock;
@@ -64,10 +66,12 @@ export class Pool {
   readonly #loops = new LoopGuard();
   readonly #probers = new Map<Backend, Prober>();
   readonly #followers = new Set<Pool>();
+  /** Each backend's counterpart in the default service, once it has been looked for. */
+  readonly #twins = new Map<Backend, Backend | undefined>();
   #backends: Backend[] = [];
   /** What `onChange` last told of. */
-  #told = '';
-  #timer: Timer | undefined;
+  #told = { accepting: false, facts: '' };
+  #nextReview: { at: number; timer: Timer } | undefined;
   #closed = false;
 
   constructor(policy: Policy, options: PoolOptions) {
@@ -89,7 +93,7 @@ export class Pool {
 
   /** False while no master accepts connections. */
   get accepting(): boolean {
-    return this.#backends.some(({ dialable, health }) => dialable && health.evidence.acceptsTcp);
+    return this.#backends.some(({ dialable, health }) => dialable && health.acceptsTcp);
   }
 
   get drains(): DrainOrder[] {
@@ -97,7 +101,8 @@ export class Pool {
   }
 
   statuses(): BackendStatus[] {
-    return this.#backends.map((backend) => backend.status());
+    const now = this.clock.now();
+    return this.#backends.map((backend) => backend.status(this.#situation(backend, now)));
   }
 
   /** Serves start-up, reload and discovery alike. */
@@ -139,24 +144,24 @@ export class Pool {
     this.#review();
   }
 
-  pick(now: number, eligible?: (backend: Backend) => boolean): Backend | undefined {
+  pick(connection: Connection, now: number, eligible?: (backend: Backend) => boolean): Backend | undefined {
     if (this.#loops.suspects(this.#backends) && this.#checkLoops()) {
       for (const backend of this.#backends) this.#settle(backend, now);
     }
-    // A connection that was moved must land on the emptiest master, not on whichever has its turn.
-    const steered = this.policy.balance === 'round-robin' && this.#rebalancer.expectsReconnect(now);
-    const policy = steered ? { ...this.policy, balance: 'least-connections' as const } : this.policy;
-    return choose(this.#backends, eligible, policy, now, this.#options.random);
+    const { policy } = this;
+    const rebalancing = this.#rebalancer.expectsReconnect(now);
+    return choose(this.#backends, eligible, {
+      policy,
+      connection,
+      rebalancing,
+      now,
+      random: this.#options.random,
+    });
   }
 
   /** Takes note of what a client has met. */
   report(backend: Backend, event: ClientEvent, now: number): void {
-    // Only a TLS probe of the same port can tell whether closing early is a fault.
-    if (event.type === 'closed-early' && !probesApiserver(this.policy.healthCheck, backend)) return;
-    const { doubted } = backend.health.evidence;
-    backend.health.observe(event, now);
-    const refused = event.type === 'dial-refused' && backend.state !== 'down';
-    if (refused || doubted !== backend.health.evidence.doubted) this.#review();
+    if (backend.health.clientMet(event, now)) this.#review();
   }
 
   /**
@@ -169,6 +174,10 @@ export class Pool {
     if (actions === 'replay') return true;
     for (const action of actions) this.#act(action, backend, situation.now);
     return false;
+  }
+
+  isLastResort(backend: Backend, other: Backend, client: LastChance): boolean {
+    return isLastResort(this.#situation(backend), other, client);
   }
 
   has(name: string): boolean {
@@ -195,7 +204,7 @@ export class Pool {
     const { leader } = this.#options;
     if (leader) leader.#followers.delete(this);
     this.#closed = true;
-    this.#timer?.cancel();
+    this.#nextReview?.timer.cancel();
     for (const prober of this.#probers.values()) prober.close();
     this.#probers.clear();
   }
@@ -204,6 +213,7 @@ export class Pool {
   #replace(next: () => Backend[]): void {
     const namesBefore = this.#backends.map(({ name }) => name);
     this.#backends = next();
+    for (const pool of [this, ...this.#followers]) pool.#twins.clear();
     for (const [backend, prober] of this.#probers) {
       if (this.#backends.includes(backend)) continue;
       prober.close();
@@ -232,14 +242,11 @@ export class Pool {
     const prober = new Prober(backend, {
       ...this.#options,
       settings: () => this.policy,
-      hasWitness: (since) => witnesses(this.#situation(backend), since).length > 0,
-      overloaded: () => allAreBusy(this.#backends, this.clock.now(), CLEAN_MS),
-      othersReadable: () =>
-        this.#backends.some((other) => other !== backend && other.health.evidence.lastAnswer === 'readable'),
+      situation: () => this.#situation(backend),
       observed: (result, ms = 0) => {
         if (result?.kind === 'local') this.#log.shortage(result.reason);
         else if (result) this.#options.observer.probed(backend.name, ms, result.kind === 'good');
-        this.#review();
+        this.#reviewOne(backend);
       },
     });
     this.#probers.set(backend, prober);
@@ -255,62 +262,84 @@ export class Pool {
     return changed.length > 0;
   }
 
-  #situation(backend: Backend): Situation {
-    const { timeouts } = this.policy;
-    return {
-      backend,
-      backends: this.#backends,
-      timeouts,
-      apiservers: !this.#options.leader,
-      now: this.clock.now(),
-    };
+  #situation(master: Backend, now = this.clock.now()): Situation {
+    return { master, masters: this.#backends, settings: this.policy, apiservers: !this.#options.leader, now };
   }
 
-  /** Brings every state up to date with the evidence, and does what the policies then decide. */
+  /** Brings every state up to date with the evidence, and does what the rules then decide. */
   #review(): void {
     if (this.#closed) return;
     const now = this.clock.now();
+    this.#nextReview?.timer.cancel();
+    this.#nextReview = undefined;
     if (now - this.#loops.checkedAt >= IDLE_REVIEW_MS - 1) this.#checkLoops();
     for (const backend of this.#backends) this.#settle(backend, now);
     this.#retire();
-    let busy = this.#rebalancer.review(this.#backends, this.policy, now);
-    const queued = allAreBusy(this.#backends, now);
-    for (const [backend, prober] of this.#probers) {
-      const leaving = backend.isLeaving(this.policy.healthCheck.interval, now);
-      backend.drain = leaving ? (backend.drain ?? new Drain(now, this.#options.random)) : undefined;
-      for (const action of decide(this.#situation(backend))) this.#act(action, backend, now);
-      backend.drain?.pause(now);
-      prober.fresh.poll(now, queued);
-      const { doubted, helloUnansweredSince } = backend.health.evidence;
-      busy ||= (leaving || doubted || helloUnansweredSince !== undefined) && backend.connections.size > 0;
-    }
-    this.#timer?.cancel();
-    this.#timer = this.clock.after(busy ? BUSY_REVIEW_MS : IDLE_REVIEW_MS, () => this.#review());
-    this.#tell(now);
+    if (this.policy.balance === 'nearest') markNear(this.#backends);
+    const moving = this.#rebalancer.review(this.#backends, this.policy, now);
+    this.#reviewWithin(moving ? BUSY_REVIEW_MS : IDLE_REVIEW_MS, now);
+    for (const backend of this.#backends) this.#applyRules(backend, now);
+    this.#tell();
   }
 
-  #tell(now: number): void {
-    const facts = [
-      this.accepting,
-      ...this.#backends.map((each) => [each.name, each.state, each.drained, each.isMute(now)]),
-    ].join();
-    if (facts === this.#told) return;
-    this.#told = facts;
+  /** The same for one backend. Most probes change nothing, and must cost the same however many masters there are. */
+  #reviewOne(backend: Backend): void {
+    if (this.#closed) return;
+    const now = this.clock.now();
+    const before = factsOf(backend);
+    this.#settle(backend, now);
+    this.#applyRules(backend, now);
+    if (factsOf(backend) !== before || this.accepting !== this.#told.accepting) this.#reviewWithin(0, now);
+  }
+
+  #reviewWithin(ms: number, now: number): void {
+    if (this.#nextReview && this.#nextReview.at <= now + ms) return;
+    this.#nextReview?.timer.cancel();
+    this.#nextReview = { at: now + ms, timer: this.clock.after(ms, () => this.#review()) };
+  }
+
+  #applyRules(backend: Backend, now: number): void {
+    const situation = this.#situation(backend, now);
+    backend.drain = isLeaving(situation)
+      ? (backend.drain ?? new Drain(now, this.#options.random))
+      : undefined;
+    for (const action of decide(situation)) this.#act(action, backend, now);
+    backend.drain?.pause(now);
+    this.#probers.get(backend)?.fresh.poll(now, allAreBusy(this.#backends, now));
+    if (isPending(situation)) this.#reviewWithin(BUSY_REVIEW_MS, now);
+  }
+
+  #tell(): void {
+    const { accepting } = this;
+    const facts = this.#backends.map(factsOf).join();
+    if (facts === this.#told.facts && accepting === this.#told.accepting) return;
+    this.#told = { accepting, facts };
     for (const follower of this.#followers) follower.#review();
     this.#options.onChange?.();
   }
 
+  #twinOf(backend: Backend): Backend | undefined {
+    const { leader } = this.#options;
+    if (leader && !this.#twins.has(backend)) this.#twins.set(backend, counterpart(backend, leader.backends));
+    return this.#twins.get(backend);
+  }
+
   #settle(backend: Backend, now: number): void {
-    const { leader, observer } = this.#options;
-    const twin = leader && counterpart(backend, leader.backends);
+    const twin = this.#twinOf(backend);
     const configured = backend.member.drain ? (backend.drainedSince ?? new Date().toISOString()) : undefined;
     backend.drainedSince = this.#orders.since(backend) ?? twin?.drainedSince ?? configured;
-    backend.silentElsewhere = twin?.isMute(now) ?? false;
+    backend.silentElsewhere = twin?.silentSince !== undefined;
+
+    const situation = this.#situation(backend, now);
+    const reason = findRefusal(situation);
+    if (reason !== undefined) backend.health.observe({ type: 'certificate-refused', reason }, now);
+    backend.health.observe({ type: 'certificate-compared', objection: findObjection(situation) }, now);
 
     const from = backend.state;
     backend.sampleTraffic(now);
     backend.settle(now);
-    if (backend.state !== from) observer.stateChanged(backend.name, from, backend.state, backend.reason);
+    if (backend.state !== from)
+      this.#options.observer.stateChanged(backend.name, from, backend.state, backend.reason);
     this.#log.state(backend);
   }
 
@@ -320,6 +349,10 @@ export class Pool {
         return this.#probers.get(backend)?.ping();
       case 'stop-pings':
         return this.#probers.get(backend)?.stopPings();
+      case 'probe':
+        return this.#probers.get(backend)?.hurry(action.since);
+      case 'flows-settled':
+        return backend.health.observe(action, now);
       case 'seek-witness':
         for (const [other, prober] of this.#probers)
           if (other !== backend && other.usable) prober.hurry(action.since);
@@ -328,15 +361,16 @@ export class Pool {
         for (const [other, { fresh }] of this.#probers) if (action.with.includes(other)) fresh.hurry(now);
         return;
       case 'drain':
-        return backend.drain?.advance(backend.connections, this.policy.timeouts.drain, now);
+        return backend.drain?.advance(backend.connections, action.ms, now);
       case 'evict': {
-        const { reason, why } = action;
+        const { reason, why, only } = action;
         const verdict = reason === 'evicted_silent' ? 'silent' : 'unready';
-        backend.health.observe({ type: 'evicted', verdict, reason: why }, now);
+        if (!only) backend.health.observe({ type: 'evicted', verdict, reason: why }, now);
         this.#settle(backend, now);
-        this.#log.evicted(backend, reason, why, backend.connections.size);
-        this.#options.observer.evicted(backend.name, reason, backend.connections.size);
-        for (const connection of [...backend.connections]) connection.cut(reason);
+        const connections = [...backend.connections].filter((each) => only?.has(each) ?? true);
+        this.#log.evicted(backend, reason, why, connections.length);
+        this.#options.observer.evicted(backend.name, reason, connections.length, why);
+        for (const connection of connections) connection.cut(reason);
       }
     }
   }

@@ -1,29 +1,18 @@
-import { createHash } from 'node:crypto';
 import type { Config } from '../config/types.ts';
-import type { Member } from '../discovery/member.ts';
 import type { Backend, Connection } from './backend.ts';
 import { LONG_PAUSE_MS } from './drain.ts';
+import { homeOf } from './hashing.ts';
+import { nearestOf } from './nearest.ts';
 
 type Policy = Pick<Config, 'balance' | 'slowStart' | 'rebalance'>;
 
-/** A master is steady once it has been neither out, failing nor slow for this long. */
-const STEADY_MS = 30_000;
-/** One that came back twice within this time is flapping, and must stay in for as long. */
-const FLAPPING_MS = 10 * 60_000;
 /** How long a client whose connection was closed may take to come back. */
 const RECONNECT_MS = 5000;
 
-/** Weighted rendezvous hashing: each node has its own lasting order of masters, the highest first. */
-export function affinity(nodeName: string, { name, weight }: Member): number {
-  const draw = (createHash('sha256').update(`${nodeName}\n${name}`).digest().readUInt32BE() + 0.5) / 2 ** 32;
-  return -weight / Math.log(draw);
-}
-
-function isSteady({ health, doubted }: Backend, { slowStart }: Policy, now: number): boolean {
-  const { returnedAt, returnedBeforeAt, troubledAt } = health.evidence;
-  const provingMs =
-    returnedAt - returnedBeforeAt < FLAPPING_MS ? FLAPPING_MS : Math.max(STEADY_MS, slowStart);
-  return !doubted && now - troubledAt >= STEADY_MS && now - returnedAt >= provingMs;
+/** The masters that new connections go to. */
+function homesOf(best: readonly Backend[], { balance }: Policy): readonly Backend[] {
+  if (balance === 'first') return best.slice(0, 1);
+  return balance === 'nearest' ? nearestOf(best) : best;
 }
 
 /** How many of `total` connections each would have, had they all been opened now. */
@@ -74,28 +63,36 @@ export class Rebalancer {
     const serving = backends.filter((each) => each.serving && each.standing === 'current');
     const primaries = serving.filter(({ member }) => !member.backup);
     const best = primaries.length > 0 ? primaries : serving;
-    const homes = policy.balance === 'first' ? best.slice(0, 1) : best;
+    const homes = homesOf(best, policy);
+    const isSteady = (each: Backend): boolean =>
+      !each.silentElsewhere && each.health.isSteady(policy.slowStart, now);
     // A master that is usable but unsteady would get the reconnects too.
-    if (homes.length === 0 || !homes.every((each) => isSteady(each, policy, now))) return false;
+    if (homes.length === 0 || !homes.every(isSteady)) return false;
 
-    const returns = homes.map(({ name, member, health }) => [
-      name,
-      member.weight,
-      health.evidence.returnedAt,
-    ]);
+    const returns = homes.map(({ name, member, health }) => [name, member.weight, health.returnedAt]);
     const key = JSON.stringify([policy.balance, policy.rebalance, returns]);
     // With one home there is no spread to disturb, so strays are always brought back.
     if (key !== this.#plannedFor || (homes.length === 1 && this.#moves.size === 0)) {
       this.#plannedFor = key;
-      this.#plan(serving, homes, policy.rebalance, now);
+      this.#moves.clear();
+      if (policy.balance === 'source') this.#planBySource(serving, homes, policy.rebalance, now);
+      else this.#planSpread(serving, homes, policy.rebalance, now);
     }
     return this.#move(now);
   }
 
-  #plan(serving: readonly Backend[], homes: readonly Backend[], overMs: number, now: number): void {
+  #planBySource(serving: readonly Backend[], homes: readonly Backend[], overMs: number, now: number): void {
+    for (const from of serving) {
+      for (const connection of from.connections) {
+        if (homeOf(connection, homes) !== from)
+          this.#moves.set(connection, { from, quota: 0, dueAt: now + overMs * this.#random() });
+      }
+    }
+  }
+
+  #planSpread(serving: readonly Backend[], homes: readonly Backend[], overMs: number, now: number): void {
     const total = serving.reduce((sum, { connections }) => sum + connections.size, 0);
     const wanted = homes.length > 1 ? quotas(homes, total) : new Map(homes.map((home) => [home, total]));
-    this.#moves.clear();
     for (const from of serving) {
       const quota = wanted.get(from) ?? 0;
       if (from.connections.size <= quota) continue;

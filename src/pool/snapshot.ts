@@ -6,12 +6,13 @@ export interface BackendSnapshot
   extends Inheritance, Pick<Backend, 'state' | 'since' | 'outSince' | 'silentSince'> {
   readonly addresses: readonly string[];
   readonly port: number;
+  readonly wasUsable?: boolean;
 }
 
-export function snapshot({ member, health, state, since, outSince, silentSince }: Backend): BackendSnapshot {
-  const { verdict, reason, onProbation, freshFailure } = health.evidence;
+export function snapshot(backend: Backend): BackendSnapshot {
+  const { member, health, state, since, outSince, silentSince, wasUsable } = backend;
   const { addresses, port } = member;
-  return { addresses, port, verdict, reason, onProbation, freshFailure, state, since, outSince, silentSince };
+  return { addresses, port, ...health.inheritance, state, since, outSince, silentSince, wasUsable };
 }
 
 export function restore(backend: Backend, snapshots: readonly BackendSnapshot[], now: number): void {
@@ -21,6 +22,7 @@ export function restore(backend: Backend, snapshots: readonly BackendSnapshot[],
   );
   if (!known) return;
   backend.health.observe({ ...known, type: 'inherited' }, now);
+  backend.wasUsable ||= known.wasUsable ?? false;
   backend.settle(now);
   if (!backend.usable) backend.outSince = known.outSince ?? backend.outSince;
   if (backend.state === known.state)

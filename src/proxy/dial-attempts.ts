@@ -1,6 +1,5 @@
 import type { Endpoint } from '../base/endpoint.ts';
-import { takesClients } from '../health/evidence.ts';
-import type { Backend } from '../pool/backend.ts';
+import type { Backend, Connection } from '../pool/backend.ts';
 import type { Pool } from '../pool/pool.ts';
 
 export interface Destination {
@@ -10,20 +9,29 @@ export interface Destination {
 
 export type Outcome = 'slow' | 'failed' | 'refused';
 
+/** A master that has failed a client is tried again after this long, and each later round waits twice as long. */
+const FIRST_PAUSE_MS = 250;
+
+type Allow = (backend: Backend) => boolean;
+
 /** Where one connection has been, and so where it can go next. Most connections never need one. */
 export class DialAttempts {
   readonly #pool: Pool;
+  readonly #connection: Connection;
   readonly #outcomes = new Map<Backend, Map<string, Outcome>>();
-  /** A master that was only slow gets one more try, and no third. */
+  /** A master that was only slow gets one more try in a round, and no third. */
   readonly #revisited = new Set<Backend>();
+  #failedAt = -Infinity;
 
-  constructor(pool: Pool) {
+  constructor(pool: Pool, connection: Connection) {
     this.#pool = pool;
+    this.#connection = connection;
   }
 
-  note({ backend, target }: Destination, outcome: Outcome): void {
+  note({ backend, target }: Destination, outcome: Outcome, now: number): void {
     const outcomes = this.#outcomes.get(backend) ?? new Map<string, Outcome>();
     this.#outcomes.set(backend, outcomes.set(target.host, outcome));
+    if (outcome !== 'slow') this.#failedAt = now;
   }
 
   goTo({ backend, target }: Destination): void {
@@ -34,38 +42,33 @@ export class DialAttempts {
     return backend.targets.every(({ host }) => this.#outcomes.get(backend)?.get(host) === 'refused');
   }
 
-  /** After a failure: anywhere new, and failing that, back to one that was only slow. */
-  anywhere(now: number, except?: Backend): Destination | undefined {
-    const other = (backend: Backend): boolean => backend !== except;
-    return this.#find(now, undefined, other) ?? this.#find(now, 'slow', other);
+  /** After a pause since the last failure, the masters that failed it and now look well count as new. */
+  forgetFailures(now: number): void {
+    if (now - this.#failedAt < FIRST_PAUSE_MS + this.#failedAt - this.#connection.startedAt) return;
+    for (const [backend, outcomes] of this.#outcomes) {
+      if ([...outcomes.values()].includes('slow') || !backend.health.takesClients(now)) continue;
+      this.#outcomes.delete(backend);
+      this.#revisited.delete(backend);
+    }
+  }
+
+  /** Somewhere new that `allow` lets it go, and failing that, back to one that was only slow. */
+  anywhere(now: number, allow: Allow = () => true): Destination | undefined {
+    return this.#find(now, undefined, allow) ?? this.#find(now, 'slow', allow);
   }
 
   /** Away from a slow attempt: only somewhere new that is answering its probes, fresh ones too. */
   somewhereBetter(now: number, except?: Backend): Destination | undefined {
-    return this.#find(now, undefined, (each) => each !== except && takesClients(each.health.evidence, now));
+    return this.#find(now, undefined, (each) => each !== except && each.health.takesClients(now));
   }
 
-  /** For the last replay: any other master that has shown life in the later half of the wait, even one that was slow before. */
-  lastResort(now: number, except: Backend, since: number): Destination | undefined {
-    const heard = ({ health }: Backend): boolean => health.evidence.heardAt > (since + now) / 2;
-    // One whose fresh probes fail may only be slow, which still beats a master that has gone silent.
-    const alive = (backend: Backend): boolean =>
-      backend !== except &&
-      (takesClients(backend.health.evidence, now) ||
-        (heard(backend) && (backend.health.evidence.freshFailure === undefined || !heard(except))));
-    return this.#find(now, undefined, alive) ?? this.#find(now, 'slow', alive);
-  }
-
-  #find(
-    now: number,
-    outcome: Outcome | undefined,
-    allow: (backend: Backend) => boolean,
-  ): Destination | undefined {
+  #find(now: number, outcome: Outcome | undefined, allow: Allow): Destination | undefined {
     const targetOf = (backend: Backend): Endpoint | undefined =>
       backend.targets.find(({ host }) => this.#outcomes.get(backend)?.get(host) === outcome);
     const backend = this.#pool.pick(
+      this.#connection,
       now,
-      (each) => allow(each) && !this.#revisited.has(each) && targetOf(each) !== undefined,
+      (each) => !this.#revisited.has(each) && targetOf(each) !== undefined && allow(each),
     );
     const target = backend && targetOf(backend);
     return target && { backend, target };

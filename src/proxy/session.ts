@@ -1,11 +1,10 @@
 import type { Endpoint } from '../base/endpoint.ts';
 import { isShortage } from '../base/errors.ts';
 import type { Member } from '../discovery/member.ts';
-import { slowMs } from '../health/evidence.ts';
 import type { CloseReason, Observer, RetryCause } from '../model/events.ts';
 import type { Backend, Connection } from '../pool/backend.ts';
 import type { Pool } from '../pool/pool.ts';
-import type { Link, LinkEvents, Side } from '../transport/transport.ts';
+import type { Link, LinkEvents, Progress, Side } from '../transport/transport.ts';
 import { classifyFlight } from './client-hello.ts';
 import { DialAttempts, type Destination, type Outcome } from './dial-attempts.ts';
 
@@ -13,8 +12,6 @@ import { DialAttempts, type Destination, type Outcome } from './dial-attempts.ts
 const FLIGHT_CHECK_MS = 250;
 /** The last replay comes at this part of `timeouts.handshake`, which leaves a far master time to answer. */
 const LAST_REPLAY = 0.75;
-/** From the master's first byte to its answer to the first request. */
-const EARLY_ROUND_TRIPS = 2;
 
 type Phase = 'dialling' | 'waiting' | 'established' | 'closed';
 
@@ -59,7 +56,10 @@ export class Session implements LinkEvents, Connection {
   #helloSent = false;
   #hasHello = false;
   #hadLastReplay = false;
-  #answeredAt = -Infinity;
+  /** When the master's first byte came, and how much the client had sent by then. Unset if that wasn't seen. */
+  #answer: { at: number; sent: number } | undefined;
+  /** Why its last attempt failed, while it waits to try the masters again. */
+  #failure: { code: string; dialling: boolean } | undefined;
   #firstFinished: Side | undefined;
   #bytesSeen: number | undefined;
   #activeAt = 0;
@@ -70,8 +70,12 @@ export class Session implements LinkEvents, Connection {
     this.startedAt = startedAt;
   }
 
+  get clientHost(): string {
+    return this.link.clientAddress()?.host ?? '';
+  }
+
   start(): void {
-    const backend = this.#host.pool.pick(this.startedAt);
+    const backend = this.#host.pool.pick(this, this.startedAt);
     const target = backend?.targets[0];
     if (backend && target) this.#dial({ backend, target }, this.startedAt);
     else this.close('no_backend');
@@ -113,11 +117,12 @@ export class Session implements LinkEvents, Connection {
   }
 
   answered(): void {
-    const now = (this.#answeredAt = this.#now);
+    const now = this.#now;
     // A client that was late in speaking says nothing of the master's speed.
     if (this.backend && (this.#helloSent || this.#lookedAt === 0)) {
       this.#host.pool.report(this.backend, { type: 'handshake', ms: now - this.#phaseAt }, now);
     }
+    this.#answer = { at: now, sent: this.link.traffic().sent };
     this.#establish();
   }
 
@@ -125,17 +130,29 @@ export class Session implements LinkEvents, Connection {
     const { backend } = this;
     const dialling = this.#phase === 'dialling';
     if (dialling && isShortage(code)) return this.close('shed');
-    if (backend && (dialling || this.#replayable())) {
-      const now = this.#now;
-      const tried = this.#leave(code === 'ECONNREFUSED' ? 'refused' : 'failed');
-      const reason = `connection refused on port ${backend.member.port}`;
-      const event = tried.refusedEverywhere(backend)
-        ? ({ type: 'dial-refused', reason } as const)
-        : undefined;
-      const moved = this.#move(tried.anywhere(now), dialling ? 'dial_failed' : 'closed', now);
-      if (!moved) this.#giveUp(code, dialling);
-      this.#host.pool.report(backend, event ?? { type: 'dial-failed' }, now);
-    } else this.#giveUp(code, dialling);
+    if (!backend) return;
+    const now = this.#now;
+    const { pool } = this.#host;
+    if (!dialling && !this.#replayable()) {
+      if (this.#firstFinished === undefined) pool.report(backend, { type: 'lost' }, now);
+      return this.#giveUp(code, dialling);
+    }
+    const tried = this.#leave(code === 'ECONNREFUSED' ? 'refused' : 'failed', now);
+    const moved = this.#move(tried.anywhere(now), dialling ? 'dial_failed' : 'closed', now);
+    // A master may rightly close a connection on which nothing was said.
+    const hopeful = dialling || classifyFlight(this.link.firstFlight()) === 'hello';
+    if (!moved && hopeful) {
+      this.#phase = 'dialling';
+      this.#helloSent = false;
+      this.#failure = { code, dialling };
+    } else if (!moved) this.#giveUp(code, dialling);
+    const reason = `connection refused on port ${backend.member.port}`;
+    pool.report(
+      backend,
+      tried.refusedEverywhere(backend) ? { type: 'dial-refused', reason } : { type: 'dial-failed' },
+      now,
+    );
+    this.#tryAgain(now);
   }
 
   finished(side: Side): void {
@@ -150,8 +167,8 @@ export class Session implements LinkEvents, Connection {
   }
 
   broke(side: Side): void {
-    this.close(side === 'client' ? 'client_reset' : 'backend_reset');
     if (this.#firstFinished === undefined) this.#reportEnd(side);
+    this.close(side === 'client' ? 'client_reset' : 'backend_reset');
   }
 
   shed(): void {
@@ -162,17 +179,22 @@ export class Session implements LinkEvents, Connection {
     const dialling = this.#phase === 'dialling';
     if (dialling || (this.#phase === 'waiting' && this.#host.pool.policy.replay && this.#replayable())) {
       const now = this.#now;
-      const tried = this.#leave('slow');
-      const next = tried.somewhereBetter(now, this.backend) ?? tried.anywhere(now, this.backend);
+      const tried = this.#leave('slow', now);
+      const next =
+        tried.somewhereBetter(now, this.backend) ?? tried.anywhere(now, (each) => each !== this.backend);
       if (this.#move(next, dialling ? 'dial_slow' : 'quiet', now)) return;
     }
     this.close(reason);
   }
 
+  quietMs(): Progress['quietMs'] | undefined {
+    return this.#phase === 'established' ? this.link.progress().quietMs : undefined;
+  }
+
   isBetweenRequests(pauseMs: number, now: number): boolean {
     if (this.#phase !== 'established') return true;
     const { delivered, pending, lastSpeaker } = this.link.progress();
-    return this.#quietMs(delivered, now) >= pauseMs && pending === 0 && lastSpeaker === 'backend';
+    return this.#stillMs(delivered, now) >= pauseMs && pending === 0 && lastSpeaker === 'backend';
   }
 
   close(reason: CloseReason): void {
@@ -189,6 +211,7 @@ export class Session implements LinkEvents, Connection {
   checkHandshake(now: number): void {
     const { backend } = this;
     if (!backend) return;
+    if (this.#failure) return this.#tryAgain(now);
     const { handshake } = this.#host.pool.policy.timeouts;
     const expired = now - this.startedAt >= handshake;
     const unseen = this.#phase === 'waiting' && !this.#helloSent;
@@ -205,7 +228,7 @@ export class Session implements LinkEvents, Connection {
     if (expired) {
       if (this.#helloSent && classifyFlight(this.link.firstFlight()) === 'other') return this.#commit();
       // On a master that is slow but alive, a client may wait for as long as it likes.
-      const alive = now - backend.health.evidence.heardAt < handshake;
+      const alive = backend.health.isAlive(handshake, now);
       const waiting = (this.#hasHello || this.#hadLastReplay) && this.#firstFinished === undefined;
       if (!alive || !waiting) return this.close('handshake_timeout');
     }
@@ -216,7 +239,7 @@ export class Session implements LinkEvents, Connection {
   /** Called every so often while a limit on quiet applies to it. */
   checkQuiet(now: number): void {
     const { halfClose, idle } = this.#host.pool.policy.timeouts;
-    const quietMs = this.#quietMs(this.link.progress().delivered, now);
+    const quietMs = this.#stillMs(this.link.progress().delivered, now);
     if (this.#firstFinished && quietMs >= halfClose) this.close('half_close_timeout');
     else if (quietMs >= idle) this.close('idle_timeout');
   }
@@ -225,7 +248,7 @@ export class Session implements LinkEvents, Connection {
     return this.#host.pool.clock.now();
   }
 
-  #quietMs(delivered: number, now: number): number {
+  #stillMs(delivered: number, now: number): number {
     if (delivered !== this.#bytesSeen) this.#activeAt = now;
     this.#bytesSeen = delivered;
     return now - this.#activeAt;
@@ -238,8 +261,8 @@ export class Session implements LinkEvents, Connection {
 
   #checkDial(backend: Backend, now: number): void {
     const { pool } = this.#host;
-    if (now - this.#phaseAt < pool.policy.timeouts.connect + backend.health.evidence.usualMs) return;
-    const next = this.#leave('slow').somewhereBetter(now) ?? this.#lastReplay(backend, now);
+    if (now - this.#phaseAt < pool.policy.timeouts.connect + backend.health.distanceMs) return;
+    const next = this.#leave('slow', now).somewhereBetter(now) ?? this.#lastReplay(backend, now);
     this.#move(next, 'dial_slow', now);
     pool.report(backend, { type: 'dial-failed' }, now);
   }
@@ -248,11 +271,11 @@ export class Session implements LinkEvents, Connection {
     const { pool } = this.#host;
     const since = this.#phaseAt;
     pool.report(backend, { type: 'hello-waited', ms: now - since }, now);
-    if (now - since < pool.policy.timeouts.connect + backend.health.evidence.usualMs) return;
+    if (now - since < pool.policy.healthCheck.overdue + backend.health.distanceMs) return;
     if (classifyFlight(this.link.firstFlight()) !== 'hello') return this.#commit();
     if (pool.policy.replay && this.#firstFinished === undefined) {
       const next = pool.considerReplay(backend, since)
-        ? this.#leave('slow').somewhereBetter(now, backend)
+        ? this.#leave('slow', now).somewhereBetter(now, backend)
         : undefined;
       this.#move(next ?? this.#lastReplay(backend, now), 'quiet', now);
     }
@@ -261,37 +284,47 @@ export class Session implements LinkEvents, Connection {
 
   /** Where to go when time is nearly up and no witness has come. */
   #lastReplay(backend: Backend, now: number): Destination | undefined {
-    const { connect, handshake } = this.#host.pool.policy.timeouts;
-    const { handshakeAt, heardAt, promptHandshakeAt, freshFailure } = backend.health.evidence;
-    // It stays where that took it, unless new connections are then found to fail there.
-    if (this.#hadLastReplay && freshFailure === undefined) return undefined;
-    if (now - this.startedAt < handshake * LAST_REPLAY) return undefined;
-    const next = this.#leave('slow').lastResort(now, backend, this.startedAt);
-    // Among masters that are all working through a queue, moving would only lose the client its place.
-    const alive = freshFailure === undefined && now - heardAt < connect * 3;
-    const shakesHands = now - handshakeAt < connect * 2 || (alive && handshakeAt > this.#phaseAt);
-    const working = shakesHands && promptHandshakeAt < this.#phaseAt;
-    if (!next || (working && next.backend.health.evidence.slowHandshakeAt > this.startedAt)) return undefined;
-    this.#hadLastReplay = true;
+    const { pool } = this.#host;
+    const { startedAt } = this;
+    if (now - startedAt < pool.policy.timeouts.handshake * LAST_REPLAY) return undefined;
+    const client = { startedAt, waitingSince: this.#phaseAt, hasMovedBefore: this.#hadLastReplay };
+    const next = this.#leave('slow', now).anywhere(now, (other) => pool.isLastResort(backend, other, client));
+    this.#hadLastReplay ||= next !== undefined;
     return next;
+  }
+
+  /** Every master has failed it once. It goes round again while it has time left and some master looks well. */
+  #tryAgain(now: number): void {
+    if (!this.#failure || !this.#tried) return;
+    const { code, dialling } = this.#failure;
+    const { policy, backends } = this.#host.pool;
+    const hope = backends.some(({ dialable, health }) => dialable && health.takesClients(now));
+    const late = now - this.startedAt >= policy.timeouts.handshake;
+    if (!hope || late || (!dialling && !this.#replayable())) return this.#giveUp(code, dialling);
+    this.#tried.forgetFailures(now);
+    this.#move(this.#tried.somewhereBetter(now), dialling ? 'dial_failed' : 'closed', now);
   }
 
   #reportEnd(by: Side): void {
     const { backend } = this;
+    if (!backend || !this.#answer) return;
     const now = this.#now;
-    if (!backend || now - this.#answeredAt > slowMs(backend.health.evidence, EARLY_ROUND_TRIPS)) return;
-    this.#host.pool.report(backend, { type: 'closed-early', by }, now);
+    const { at, sent } = this.#answer;
+    const sentBytes = this.link.traffic().sent - sent;
+    this.#host.pool.report(backend, { type: 'ended', by, ms: now - at, sentBytes }, now);
   }
 
   #giveUp(code: string, dialling: boolean): void {
+    this.#failure = undefined;
     if (code === 'EOF') this.#commit();
     else this.close(dialling ? 'no_backend' : 'backend_reset');
   }
 
-  #leave(outcome: Outcome): DialAttempts {
+  #leave(outcome: Outcome, now: number): DialAttempts {
     const { backend, target } = this;
-    this.#tried ??= new DialAttempts(this.#host.pool);
-    if (backend && target) this.#tried.note({ backend, target }, outcome);
+    this.#tried ??= new DialAttempts(this.#host.pool, this);
+    if (backend && target) this.#tried.note({ backend, target }, outcome, now);
+    this.#tried.forgetFailures(now);
     return this.#tried;
   }
 
@@ -311,7 +344,7 @@ export class Session implements LinkEvents, Connection {
     this.#phase = 'dialling';
     this.#phaseAt = now;
     this.#helloSent = false;
-    this.source = undefined;
+    this.source = this.#failure = undefined;
     backend.connections.add(this);
     this.link.dial(target, backend.meter);
   }
@@ -331,6 +364,7 @@ export class Session implements LinkEvents, Connection {
 
   #end(reason?: CloseReason): void {
     this.#phase = 'closed';
+    this.#failure = undefined;
     this.backend?.connections.delete(this);
     this.#host.closed(this, reason);
   }

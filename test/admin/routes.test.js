@@ -143,7 +143,7 @@ t.test("one master's flips share a line, and never push out other events", async
       admin.observer.stateChanged('m2', other, one, 'why');
     }
   };
-  admin.observer.evicted('m1', 'evicted_silent', 3);
+  admin.observer.evicted('m1', 'evicted_silent', 3, 'it gives no sign of life');
   admin.observer.stateChanged('m2', 'ready', 'unready', 'why');
   flip(100, 'unready', 'down');
   t.same(
@@ -151,11 +151,23 @@ t.test("one master's flips share a line, and never push out other events", async
     [
       ['down → unready: why', 200],
       ['ready → unready: why', 1],
-      ['reset 3 connections (evicted_silent)', 1],
+      ['reset 3 connections: it gives no sign of life', 1],
     ],
   );
   flip(100, 'unready', 'ready');
   t.match((await events()).at(MAX_EVENTS - 1), { subject: 'm1' });
+});
+
+t.test('an event in which nothing changed is left out', async (t) => {
+  const { admin, port } = await startAdmin(t);
+  admin.observer.stateChanged('m1', 'unresolved', 'unknown', 'not probed yet');
+  admin.observer.stateChanged('m1', 'unknown', 'ready', 'probes pass');
+  for (const ok of [true, false, false, true, true])
+    admin.observer.reloaded({ ok, changes: [], error: 'a typo' });
+  t.same(
+    JSON.parse((await ask(port, '/history')).body).events.map(({ text }) => text),
+    ['accepted again', 'refused: a typo'],
+  );
 });
 
 t.test('a chart starts afresh when its name leads to another machine, and only then', async (t) => {

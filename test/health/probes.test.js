@@ -182,7 +182,8 @@ async function probeByHand(t, identity, tls) {
       connection.ask(
         { ...request, path },
         {
-          certificate: (at) => (seen.daysLeft = Math.abs(Math.round((at - Date.now()) / 86_400_000))),
+          certificate: ({ validTo }) =>
+            (seen.daysLeft = Math.abs(Math.round((validTo - Date.now()) / 86_400_000))),
           connected() {},
           heard() {},
           done: (result) => resolve({ ...seen, ...result }),

@@ -103,5 +103,5 @@ t.test('slowStart holds back a returning master although it is the emptiest', as
   world.master('m1').set('up');
   world.runUntil(() => world.states.m1 === 'ready');
   t.ok(countBy(world.traffic(10_000).links, 'master').m1 < 40);
-  t.equal(countBy(world.run(60_000).traffic(1000).links, 'master').m1, 20);
+  t.same(countBy(world.run(60_000).watches(5), 'master'), { m1: 5 });
 });

@@ -229,12 +229,14 @@ t.test('when all lose etcd and recover 10 s apart, nothing is cut or refused', a
   t.same([world.traffic(120_000).failed, cut()], [0, {}]);
 });
 
-t.test('a master that announces shutdown is avoided within 1.2 s and keeps its connections', async (t) => {
+t.test('a master that announces shutdown is avoided within 1.2 s and drained from 9 s to 20 s', async (t) => {
   const { world, m1, cut } = cluster();
   m1.readyz = failed('shutdown');
   t.ok(world.runUntil(() => world.states.m1 === 'unready') <= 1200);
-  world.run(25_000);
+  world.run(8900);
   t.same(cut(), {});
+  world.run(9900);
+  t.same(cut(), { m1: 10 });
 });
 
 t.test('when every master is slow to shake hands, each client waits on one connection', async (t) => {

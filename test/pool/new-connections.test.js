@@ -222,7 +222,7 @@ t.test('a drain closes connections between requests, and by force only at its de
     };
     for (const link of writers) world.run(7) && write(link);
     const at = world.now;
-    world.master('m1').readyz = failed('shutdown');
+    world.master('m1').readyz = failed('x');
     world.run(60_000);
     const endless = restMs === 0;
     t.same(countBy(writers, 'reason'), { drained: 20 });
@@ -251,6 +251,13 @@ t.test('no master accepts connections only when each refuses them or drops their
   t.notOk(world.run(20_000).pool.accepting);
   Object.assign(world.master('m2'), { readyz: GOOD }).set('up');
   t.ok(world.runUntil(() => world.pool.accepting) <= 1020);
+});
+
+t.test('a master that was out from the start is out at least since then', async (t) => {
+  const { world, status } = cluster({}, 1, (world) => world.master('m1').set('killed'));
+  world.master('m2').set('killed');
+  world.run(2000);
+  t.same([status('m1').outSinceAtLeast, status('m2').outSinceAtLeast], [true, false]);
 });
 
 t.test('a master is out since the first of its bad states, and silent since its last byte', async (t) => {

@@ -19,8 +19,9 @@ const moved = (worlds) =>
 
 function restart(world, name) {
   world.master(name).set('killed');
-  world.run(1000).master(name).set('up');
   const backend = world.pool.backends.find((each) => each.name === name);
+  world.run(1000).runUntil(() => backend.state === 'down');
+  world.master(name).set('up');
   world.runUntil(() => backend.state === 'ready');
 }
 

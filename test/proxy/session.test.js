@@ -114,6 +114,14 @@ t.test('a half-closed connection lives while bytes move, and is freed after half
   t.equal(world.run(3000) && client.reason, 'half_close_timeout');
 });
 
+t.test("a half-closed client isn't cut for a queued FIN, which makes its delivered bytes -1", async (t) => {
+  const world = inOrder().run(60_000);
+  const [client] = world.watches(1);
+  client.bytes = -1;
+  client.events.finished('client');
+  t.equal(world.run(29_000) && client.reason, undefined);
+});
+
 t.test('past the limit clients are shed, a tenth is kept for loopback, and it recovers', async (t) => {
   const world = inOrder({ maxConnections: 20 });
   const connect = (count, loopback) =>

@@ -3,7 +3,7 @@ import { Pool } from '../../src/pool/pool.ts';
 import { SteadyClock } from '../../src/base/clock.ts';
 import { parseConfig } from '../../src/config/parse.ts';
 import { Proxy } from '../../src/proxy/proxy.ts';
-import { FRESH, RECEIVED } from '../../src/model/meter.ts';
+import { FRESH, RECEIVED, UNANSWERED } from '../../src/model/meter.ts';
 import { FakeClock } from './fake-clock.js';
 
 export const HELLO = Buffer.from([0x16, 3, 1, 0, 8, 1, 0, 0, 4, 3, 3, 0, 0]);
@@ -13,6 +13,14 @@ export const SMALL_HELLO = Buffer.from(HELLO);
 export const GOOD = { kind: 'good' };
 export const denied = (status) => ({ kind: 'denied', status });
 export const failed = (...checks) => ({ kind: 'failed', reason: `failing: ${checks}`, checks });
+
+const DAY_MS = 86_400_000;
+let serial = 0;
+/** As a probe sees it. Clients verify it too, unless they are made with `verifies: false`. */
+export function certificate({ ca = 'cluster', days = 365, names = ['api.infra.local'] } = {}) {
+  const [validFrom, validTo] = [Date.now() - DAY_MS, Date.now() + days * DAY_MS];
+  return { fingerprint: String(++serial), issuer: ca, names, validFrom, validTo };
+}
 
 export function seededRandom(seed) {
   return () => {
@@ -32,9 +40,13 @@ class Master {
   roundTripMs = 1;
   /**
    * What it does to new connections only: `ignores` them once accepted, `drops` their SYNs, `refuses` them, loses
-   * their `large` packets, `closes` them after the handshake, or shows them an `expired` certificate.
+   * their `large` packets, `closes` them after the handshake, or fails a configured CA with an `expired` certificate.
+   * One that is `stopping` refuses them and has closed its idle ones. One that `resets` them does so at their hello.
    */
   newConnections;
+  certificate = certificate();
+  /** What a client does once it has had the master's answer to its handshake. */
+  meets = () => {};
   probes = 0;
   /** Requests for `OPTIONS *`, and the connections that probes of any kind have opened. */
   pings = 0;
@@ -42,6 +54,8 @@ class Master {
   dials = 0;
   /** What happens to each open connection when it is killed. */
   sockets = new Set();
+  /** A connection that was opened before this time gets nothing more, not even a reset. */
+  vanishedBefore = -Infinity;
   #waiting = [];
 
   set(mode) {
@@ -66,13 +80,14 @@ class Wire {
   constructor(world, master, { connected, refused, reset }) {
     this.#world = world;
     this.#master = master;
+    this.openedAt = world.now;
     this.fault = master.newConnections;
     this.#reset = () => this.#later(1, () => (this.close(), reset()));
     if (this.fault === 'drops') return;
     this.#later(master.roundTripMs, () =>
       master.when(['up', 'frozen', 'killed'], () =>
         this.#later(0, () => {
-          if (master.mode === 'killed' || this.fault === 'refuses') return refused();
+          if (master.mode === 'killed' || ['refuses', 'stopping'].includes(this.fault)) return refused();
           master.sockets.add(this.#reset);
           connected();
         }),
@@ -83,6 +98,7 @@ class Wire {
   /** Runs `action` once the master has had `ms` and is running. */
   reply(ms, action) {
     const master = this.#master;
+    if (this.openedAt < master.vanishedBefore) return;
     this.#later(ms + master.roundTripMs - 1, () => master.when(['up'], () => this.#later(0, action)));
   }
 
@@ -138,6 +154,7 @@ class FakeLine {
         events.done(answer);
       });
     };
+    if (master.newConnections === 'stopping') (this.hangUp(), (this.#events = events));
     if (this.#wire) return (request(), events.connected());
 
     master.probeConnections++;
@@ -150,6 +167,7 @@ class FakeLine {
         if (type === 'tcp') return (this.hangUp(), events.done(GOOD));
         wire.shakeHands(true, () => {
           if (wire.fault === 'expired') return fail('broken');
+          events.certificate?.(world.asProbesSee(master.certificate));
           events.heard();
           if (wire.fault === 'closes') fail('broken');
           else request();
@@ -173,6 +191,8 @@ class FakeLink {
   closedAt;
   reason;
   bytes = 0;
+  sent = 0;
+  verifies = true;
   lastSpeaker;
   /** Set for a client that is not on loopback. */
   address;
@@ -180,6 +200,7 @@ class FakeLink {
   #wire;
   #meter;
   #committed = false;
+  #spokeAt = { client: 0, backend: 0 };
 
   constructor(world, flight, address) {
     this.#world = world;
@@ -204,11 +225,15 @@ class FakeLink {
         this.sentTo.push(host);
         this.events.connected();
         if (this.flight.length === 0) return;
+        if (this.#wire.fault === 'resets') return this.#wire.reply(1, () => this.events.lost('ECONNRESET'));
         this.#wire.shakeHands(this.flight !== SMALL_HELLO, () => {
           this.receive();
           this.answeredAfterMs = this.#world.now - this.openedAt;
           this.#committed = this.wasAnswered = true;
           this.events.answered();
+          if (this.verifies && !this.#world.clientsAccept(master.certificate)) return this.abandon();
+          this.sent += 300;
+          master.meets(this);
           if (this.#wire.fault !== 'closes') return;
           this.answeredAfterMs = undefined;
           this.#wire.reply(2, () => this.events.broke('backend'));
@@ -222,6 +247,21 @@ class FakeLink {
     this.lastSpeaker = 'backend';
     this.#meter[RECEIVED]++;
     this.#meter[FRESH]++;
+    this.#meter[UNANSWERED] = 0;
+    this.#spokeAt.backend = this.#world.now;
+  }
+
+  /** Gives the handshake up with a TLS alert. */
+  abandon() {
+    this.answeredAfterMs = undefined;
+    this.send(30);
+    this.finish();
+  }
+
+  /** Sends a request, which the master answers if it can. */
+  request(bytes = 200) {
+    this.send(bytes);
+    this.#wire.reply(5, () => this.receive());
   }
 
   finish() {
@@ -229,8 +269,11 @@ class FakeLink {
     this.events.finished('backend');
   }
 
-  send() {
+  send(bytes = 1) {
     this.bytes++;
+    this.sent += bytes;
+    this.#meter[UNANSWERED] += bytes;
+    this.#spokeAt.client = this.#world.now;
     this.lastSpeaker = 'client';
   }
 
@@ -241,7 +284,9 @@ class FakeLink {
   }
 
   progress() {
-    return { delivered: this.bytes, pending: 0, stalled: false, lastSpeaker: this.lastSpeaker };
+    const { now } = this.#world;
+    const quietMs = { client: now - this.#spokeAt.client, backend: now - this.#spokeAt.backend };
+    return { delivered: this.bytes, pending: 0, stalled: false, lastSpeaker: this.lastSpeaker, quietMs };
   }
 
   clientAddress() {
@@ -262,7 +307,7 @@ class FakeLink {
   }
 
   traffic() {
-    return { sent: 0, received: this.bytes };
+    return { sent: this.sent, received: this.bytes };
   }
 
   reset() {
@@ -288,6 +333,11 @@ export class World {
   own = [];
   /** Overrides a name's addresses. */
   hosts = {};
+  /** The CA that was found on the node, and those that clients trust. */
+  nodeCa;
+  clientCas = ['cluster'];
+  /** How far the balancer's calendar is ahead of everyone else's. */
+  clockErrorMs = 0;
   onClose = () => {};
   #lastReason;
   #masters = new Map();
@@ -346,6 +396,19 @@ export class World {
     return this.at(`10.0.0.${name.slice(1)}`);
   }
 
+  asProbesSee({ validFrom, validTo, ...rest }) {
+    // The fake clock moves and the real calendar doesn't, so the dates move the other way.
+    const shift = this.clockErrorMs + this.now;
+    const untrusted = this.nodeCa && rest.issuer !== this.nodeCa ? "it isn't from the node's CA" : undefined;
+    return { ...rest, validFrom: validFrom - shift, validTo: validTo - shift, untrusted };
+  }
+
+  clientsAccept({ issuer, names, validTo }) {
+    return (
+      this.clientCas.includes(issuer) && names.includes('api.infra.local') && validTo - this.now > Date.now()
+    );
+  }
+
   nameAt(address) {
     return address && `m${address.split('.').at(-1)}`;
   }
@@ -393,6 +456,16 @@ export class World {
       this.run(10);
       return link;
     });
+  }
+
+  /** Twenty clients a second that try to stay. Gives those that failed. */
+  arrivals(count) {
+    const links = Array.from({ length: count }, () => {
+      const link = this.connect();
+      this.run(50);
+      return link;
+    });
+    return links.filter(({ reason }) => reason);
   }
 
   /** Twenty short requests a second, for `ms`. */

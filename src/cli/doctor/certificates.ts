@@ -1,5 +1,6 @@
 import type { X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
+import { authorityKeyId } from '../../credentials/certificate.ts';
 import { certificates } from '../../credentials/pem.ts';
 import type { CredentialProblem, Reading } from '../../credentials/reader.ts';
 import { about, type Finding } from './finding.ts';
@@ -7,8 +8,6 @@ import type { Handshake } from './handshake.ts';
 
 const DAY_MS = 24 * 3600_000;
 const EXPIRY_WARNING_DAYS = 30;
-/** The DER of the authorityKeyIdentifier extension's OID. Node has no getter for the extension. */
-const AUTHORITY_KEY_OID = Buffer.from('0603551d23', 'hex');
 
 const oneLine = (distinguishedName: string | undefined): string =>
   distinguishedName?.replaceAll('\n', ', ') ?? 'no name';
@@ -74,17 +73,7 @@ export function checkNames(
 
 interface Authority {
   readonly name: string;
-  /** Tells CAs of one name apart: kubeadm calls every one "kubernetes". */
   readonly keyId?: string;
-}
-
-function authorityKeyId({ raw }: X509Certificate): string | undefined {
-  const at = raw.indexOf(AUTHORITY_KEY_OID);
-  if (at < 0) return undefined;
-  // OCTET STRING { SEQUENCE { [0] keyIdentifier, ... } }
-  const value = raw.subarray(at + AUTHORITY_KEY_OID.length).toString('hex');
-  const [, length, rest] = /^04(?:81)?..30(?:81)?..80(..)(.*)/.exec(value) ?? [];
-  return length === undefined ? undefined : rest?.slice(0, 2 * parseInt(length, 16));
 }
 
 function authorityOf({ chain }: Handshake): Authority {
@@ -97,7 +86,7 @@ function authorityOf({ chain }: Handshake): Authority {
       };
 }
 
-/** `hasCa` says whether the handshakes were judged against a configured CA. */
+/** `hasCa` says whether the handshakes were judged against a CA. */
 export function compareAuthorities(
   masters: readonly { name: string; handshake: Handshake }[],
   hasCa: boolean,
@@ -121,7 +110,7 @@ export function compareAuthorities(
   const message = `the masters have different CAs: ${described.join('; ')}`;
   return [
     hasCa && masters.every(({ handshake }) => handshake.untrusted === undefined)
-      ? report.warning(message, 'The configured bundle trusts them all. Make sure that every client has it.')
+      ? report.warning(message, 'The CA bundle in use trusts them all. Make sure that every client has it.')
       : report.error(
           message,
           "Remove masters of another cluster from backends, or issue their certificates from this cluster's CA.",
@@ -137,6 +126,14 @@ const REMEDIES: Record<CredentialProblem['kind'], string> = {
     'Set healthCheck.caFile, or give the kubeconfig a certificate-authority and no insecure-skip-tls-verify.',
   unsupported: "Use a kubeconfig with a certificate or a token, such as the kubelet's.",
 };
+
+export function checkCaInUse({ ca }: Reading): Finding {
+  const report = about('ca', 'credentials');
+  if (ca) return report.ok(`probes verify masters with ${ca.found ? "the node's CA, " : ''}${ca.origin}`);
+  return report.ok(
+    'no CA is configured, and none was found on this node; probes check only the dates of certificates',
+  );
+}
 
 export function checkCredentials({ identity, problems }: Reading): Finding[] {
   const report = about('credentials', 'credentials');

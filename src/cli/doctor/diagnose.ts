@@ -3,7 +3,7 @@ import { mergeMembers, type Member } from '../../discovery/member.ts';
 import { CredentialsReader } from '../../credentials/reader.ts';
 import { descriptorLimit, fitConnections } from '../../proxy/limits.ts';
 import { spliceProblem } from '../../transport/select.ts';
-import { checkCredentials, compareAuthorities, type ClientNames } from './certificates.ts';
+import { checkCaInUse, checkCredentials, compareAuthorities, type ClientNames } from './certificates.ts';
 import { about, type Finding } from './finding.ts';
 import { examine, type Context, type Visit } from './master.ts';
 import { cachedMembers, listedMembers, resolveMembers, type Found } from './members.ts';
@@ -90,7 +90,7 @@ async function surveyMasters(
 
 /** Checks a config against this host and the real masters. It changes nothing. */
 export async function diagnose(config: Config, running?: Running): Promise<Finding[]> {
-  const reading = await new CredentialsReader(config).read();
+  const reading = await new CredentialsReader({ ...config, usesNodeCa: true }).read();
   const { identity } = reading;
   const clientNames = namesThatClientsDial(config, reading.clientName);
   const { members, visits, findings } = await surveyMasters({ config, identity, clientNames });
@@ -99,9 +99,10 @@ export async function diagnose(config: Config, running?: Running): Promise<Findi
     checkEngine(config, spliceProblem()),
     checkDescriptors(config, descriptorLimit()),
     ...(await checkPorts(config, visits, running)),
+    checkCaInUse(reading),
     ...checkCredentials(reading),
     ...findings,
-    ...compareAuthorities(shaken, identity.ca !== undefined),
+    ...compareAuthorities(shaken, reading.ca !== null),
     ...(await Promise.all(config.services.map((service) => checkService(service, config, members)))).flat(),
     await checkIntercept(),
   ];

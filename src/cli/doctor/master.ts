@@ -50,27 +50,34 @@ function noTls(name: string, target: MasterAddress, { code }: Failure, { healthC
 function checkCertificate(
   name: string,
   { chain: [leaf], untrusted }: Handshake,
-  clientNames: ClientNames,
+  { identity, clientNames }: Context,
 ): Finding[] {
   const findings = [
     checkNames(leaf, name, clientNames),
     ...checkDates(leaf, name, 'its certificate', RENEWAL),
   ];
   if (untrusted === undefined || /EXPIRED|NOT_YET_VALID/.test(untrusted)) return findings;
+  const report = about('ca', name);
   return [
     ...findings,
-    about('ca', name).error(
-      `its certificate isn't from the configured CA (${untrusted})`,
-      'Check that this master, and the kubeconfig or healthCheck.caFile, belong to the same cluster.',
-    ),
+    identity.ca === undefined
+      ? report.warning(
+          `its certificate isn't from the node's CA (${untrusted})`,
+          "Check that this master and this node belong to the same cluster, or name the cluster's CA in healthCheck.caFile.",
+        )
+      : report.error(
+          `its certificate isn't from the configured CA (${untrusted})`,
+          'Check that this master, and the kubeconfig or healthCheck.caFile, belong to the same cluster.',
+        ),
   ];
 }
 
 async function visit(
   name: string,
   target: MasterAddress,
-  { config, identity, clientNames }: Context,
+  context: Context,
 ): Promise<Visit & { failure?: Failure }> {
+  const { config, identity, clientNames } = context;
   const { healthCheck } = config;
   if (isOwnAddress({ host: target.address, port: target.port }, config.listen)) {
     const loop = about('loop', name).error(
@@ -81,21 +88,19 @@ async function visit(
   }
   const outcome = await shakeHands(target, {
     name: clientNames.names[0],
-    ca: identity.ca,
+    ca: identity.ca ?? identity.nodeCa,
     timeoutMs: healthCheck.timeout,
   });
   const failure = 'stage' in outcome ? outcome : undefined;
   if (failure?.stage === 'connect') return { name, target, reached: false, failure, findings: [] };
   const handshake = 'stage' in outcome ? undefined : outcome;
   const findings =
-    'stage' in outcome
-      ? [noTls(name, target, outcome, config)]
-      : checkCertificate(name, outcome, clientNames);
+    'stage' in outcome ? [noTls(name, target, outcome, config)] : checkCertificate(name, outcome, context);
   // An https probe of the same port could only fail for the reason that was just given.
   const doomed =
     healthCheck.type === 'https' &&
     (healthCheck.port ?? target.port) === target.port &&
-    (!handshake || handshake.untrusted !== undefined);
+    (!handshake || (handshake.untrusted !== undefined && identity.ca !== undefined));
   if (!doomed) findings.push(...(await checkReadiness(name, target, identity, healthCheck)));
   return { name, target, reached: true, handshake, findings };
 }

@@ -18,17 +18,16 @@ function remedyFor(checks: readonly string[]): string {
 function explain(result: ProbeResult, request: ProbeRequest, report: Reporter): Finding {
   const { type, path, address, port } = request;
   const dialled = formatEndpoint({ host: address, port });
+  const asks = type === 'http' || type === 'https';
   if (result.kind === 'good')
-    return report.ok(
-      type === 'tcp' ? `${dialled} accepts connections` : `${path} answers ${result.status ?? 200}`,
-    );
+    return report.ok(asks ? `${path} answers ${result.status ?? 200}` : `${dialled} accepts connections`);
   if (result.kind === 'failed')
     return report.error(`it isn't ready: ${result.reason}`, remedyFor(result.checks));
   if (result.kind === 'denied') {
     return report.warning(
       `probes are answered with ${result.status}, so apilb sees that it lives but not whether it is ready`,
       result.status === 401
-        ? "Set kubeconfig to a credential that the apiserver accepts, such as the kubelet's, or healthCheck.certFile and keyFile."
+        ? `${request.headers ? 'Check healthCheck.headers, or set' : 'Set'} kubeconfig to a credential that the apiserver accepts, such as the kubelet's, or healthCheck.certFile and keyFile.`
         : `If it has only just started, try again. Otherwise let the probes' user GET ${path}, as the role system:public-info-viewer does for /readyz.`,
     );
   }
@@ -38,7 +37,7 @@ function explain(result: ProbeResult, request: ProbeRequest, report: Reporter): 
       "Add that name to its certificate, or set healthCheck.serverName to a name that every master's has.",
     );
   }
-  return type === 'tcp'
+  return !asks
     ? report.error(
         `the probe of ${dialled} fails: ${result.reason}`,
         'Start that service, or correct its port (backendPort or healthCheck.port).',
@@ -54,9 +53,9 @@ export async function checkReadiness(
   subject: string,
   target: MasterAddress,
   identity: ProbeIdentity,
-  { type, path, expectBody, timeout, port = target.port }: HealthCheckConfig,
+  { type, path, headers, expectStatus, expectBody, timeout, port = target.port }: HealthCheckConfig,
 ): Promise<Finding[]> {
-  const request = { ...target, type, port, path, expectBody };
+  const request = { ...target, type, port, path, headers, expectStatus, expectBody };
   const connection = new SocketProbeConnection({ current: identity });
   let deadline;
   const result = await new Promise<ProbeResult>((done) => {
