@@ -47,14 +47,17 @@ export interface Summary extends ServiceSummary {
 }
 
 type Service = Omit<ServiceStatus, 'name'>;
+type Trouble = (backend: BackendStatus) => boolean;
+type IsNews = (backend: BackendStatus, trouble: Trouble) => boolean;
 
 const worst = (...tones: Tone[]): Tone => TONES.find((tone) => tones.includes(tone)) ?? 'good';
 const isOut = ({ state, removed }: BackendStatus): boolean =>
   !removed && !isUsable(state) && state !== 'unknown';
-
-/** It fails its check, but a client that is sent there gets an answer. */
-const servesUnready = ({ state, refusesNewConnections, silentSince }: BackendStatus): boolean =>
-  state === 'unready' && !refusesNewConnections && !silentSince;
+const isReachable = ({ reachable, state }: BackendStatus): boolean => reachable ?? isUsable(state);
+const isDrained = ({ state, drained, removed }: BackendStatus): boolean =>
+  !removed && isUsable(state) && drained;
+const isFailingClients = ({ state, removed, reachable, losesClients }: BackendStatus): boolean =>
+  !removed && isUsable(state) && (losesClients || reachable === false);
 
 /** Like `m1 is down`, or `m1, m2, m3 and 4 more are down`. */
 function are(backends: BackendStatus[], what: string): string {
@@ -64,36 +67,53 @@ function are(backends: BackendStatus[], what: string): string {
   return names.length > 0 ? `${names.join(', ')} and ${last} are ${what}` : `${last} is ${what}`;
 }
 
-function describeOut(out: BackendStatus[]): string[] {
-  const words = new Set(
-    out.map((each) => (each.refusesNewConnections ? 'failing new connections' : each.state)),
-  );
-  const [word] = words;
-  return word === undefined ? [] : [are(out, words.size > 1 ? 'out' : word)];
+function wordFor({ state, refusesNewConnections, certificateProblem }: BackendStatus): string {
+  if (!refusesNewConnections) return state;
+  return certificateProblem ? 'showing a bad certificate' : 'failing new connections';
 }
 
+/** What is wrong with these masters, in a phrase for each kind of trouble. */
+function describeTroubles(backends: BackendStatus[], isNews: IsNews = () => true): string[] {
+  const those = (has: Trouble): BackendStatus[] => backends.filter((each) => has(each) && isNews(each, has));
+  const out = those(isOut);
+  const [word = '', ...otherWords] = new Set(out.map(wordFor));
+  const phrases: [BackendStatus[], string][] = [
+    [out, otherWords.length > 0 ? 'out' : word],
+    [those(isFailingClients), 'losing clients'],
+    [those(isDrained), 'drained'],
+  ];
+  return phrases.flatMap(([some, what]) => (some.length > 0 ? are(some, what) : []));
+}
+
+/** What a new client meets comes first, since probes can fail on a master that serves, and pass on one that doesn't. */
 function judgeMasters({ ready, backends }: Service): Verdict {
   const current = backends.filter(({ removed }) => !removed);
   const usable = current.filter(({ state }) => isUsable(state));
-  const out = current.filter(isOut);
   const tally = `${usable.length} of ${count(current.length, 'master')} usable`;
+  const troubles = describeTroubles(current);
   const verdict = (tone: Tone, ...parts: string[]): Verdict => ({ tone, headline: parts.join('; ') });
 
-  if (usable.length > 0) {
-    const drained = usable.filter((each) => each.drained);
-    const troubles = [...describeOut(out), ...(drained.length > 0 ? [are(drained, 'drained')] : [])];
-    return verdict(troubles.length > 0 ? 'warn' : 'good', tally, ...troubles);
-  }
-  if (ready) return verdict('warn', 'Traffic still passes, to the old masters', tally);
-  if (out.some(servesUnready)) return verdict('warn', 'Traffic still passes, to unready masters', tally);
-  if (out.length < current.length) return verdict('info', 'Checking the masters', tally);
-  return verdict('bad', 'No master can be reached', tally, ...describeOut(out));
+  if (usable.some(isReachable)) return verdict(troubles.length > 0 ? 'warn' : 'good', tally, ...troubles);
+  if (backends.some(isReachable))
+    return verdict(
+      'warn',
+      `Traffic still passes, to ${ready && usable.length === 0 ? 'the old' : 'unready'} masters`,
+      tally,
+    );
+  if (usable.length > 0 && usable.every(({ certificateProblem }) => certificateProblem))
+    return verdict('bad', "Clients refuse every master's certificate");
+  if (usable.length > 0) return verdict('bad', 'No master can be reached, though probes pass');
+  if (current.some(({ state }) => state === 'unknown')) return verdict('info', 'Checking the masters', tally);
+  return verdict('bad', 'No master can be reached', tally, ...troubles);
 }
 
 function summarizeMaster(backend: BackendStatus, now: number): MasterSummary {
-  const { state, drained, removed, outSince, drainedSince, silentSince, certificateExpiresAt } = backend;
+  const { state, drained, removed, outSince, drainedSince, silentSince, removedSince } = backend;
+  const { certificateExpiresAt, certificateProblem, outSinceAtLeast } = backend;
   const times = [];
-  if (outSince) times.push({ label: 'out since', time: formatTime(outSince, now) });
+  if (removedSince) times.push({ label: 'removed since', time: formatTime(removedSince, now) });
+  if (outSince)
+    times.push({ label: `out ${outSinceAtLeast ? 'at least ' : ''}since`, time: formatTime(outSince, now) });
   if (drainedSince) times.push({ label: 'drained since', time: formatTime(drainedSince, now) });
   if (times.length === 0) times.push({ label: 'since', time: formatTime(backend.since, now) });
 
@@ -103,15 +123,14 @@ function summarizeMaster(backend: BackendStatus, now: number): MasterSummary {
   }
   const validMs = certificateExpiresAt ? Date.parse(certificateExpiresAt) - now : Infinity;
   const expiring = validMs < EXPIRY_WARNING_MS;
-  if (expiring) {
-    const age = formatAge(Math.abs(validMs));
-    reasons.push(`its certificate ${validMs > 0 ? `expires in ${age}` : `expired ${age} ago`}`);
-  }
+  if (certificateProblem && !backend.reason.includes(certificateProblem)) reasons.push(certificateProblem);
+  if (expiring && validMs > 0) reasons.push(`its certificate expires in ${formatAge(validMs)}`);
+  if (backend.losesClients) reasons.push('its connections end early, so it gets fewer');
 
   let tone: Tone = 'good';
   if (removed || state === 'unknown') tone = 'info';
   else if (isOut(backend)) tone = 'bad';
-  else if (drained || expiring || state === 'unverified') tone = 'warn';
+  else if (drained || expiring || isFailingClients(backend) || state === 'unverified') tone = 'warn';
   const marks = (['drained', 'removed', 'backup'] as const).filter((mark) => backend[mark]);
   return { backend, tone, marks, times, reason: reasons.join('; ') };
 }
@@ -134,15 +153,16 @@ function summarizeService(service: Service, now: number): ServiceSummary {
   };
 }
 
-/** What a service adds to the headline. A master that is out for the API too has been named already. */
+/** What a service adds to the headline. A trouble that a master has for the API too has been named already. */
 function serviceTroubles(service: ServiceStatus, status: Status): string[] {
   const { name, ready, listen, turningAway, backends } = service;
   if (listen.length === 0) return [`${name} is not listening`];
   if (turningAway) return [`${name} is turning clients away`];
-  const named = new Set(status.backends.filter(isOut).map((each) => each.name));
-  const out = backends.filter((each) => isOut(each) && !named.has(each.name));
-  if (!ready && out.length > 0) return [`${name} has no usable master`];
-  return describeOut(out).map((text) => `${text} for ${name}`);
+  if (judgeMasters(service).tone === 'bad') return [`no master can be reached for ${name}`];
+  if (!ready && backends.some(isOut)) return [`${name} has no usable master`];
+  const isNews: IsNews = (backend, has) =>
+    !status.backends.some((each) => each.name === backend.name && has(each));
+  return describeTroubles(backends, isNews).map((text) => `${text} for ${name}`);
 }
 
 function* configNotices(

@@ -29,18 +29,45 @@ t.test('the headline says whether the API can be reached, and what is wrong', as
       '1 of 2 masters usable; m2 is failing new connections',
     ],
     [outage('unknown down'), 'info', 'Checking the masters; 0 of 2 masters usable'],
-    [outage('unready down'), 'warn', 'Traffic still passes, to unready masters; 0 of 2 masters usable'],
+    [
+      outage('unready unready', { reachable: true }),
+      'warn',
+      'Traffic still passes, to unready masters; 0 of 2 masters usable',
+    ],
     [outage('silent down'), 'bad', 'No master can be reached; 0 of 2 masters usable; m1 and m2 are out'],
     [outage('unready unready', { silentSince: ago(9000) }), 'bad', /^No master can be reached/],
     [outage('unready', { refusesNewConnections: true }), 'bad', /^No master can be reached/],
-    [{ ready: false, backends: [...masters('down'), old] }, 'bad', /^No master can be reached; 0 of 1 /],
+    [
+      { ready: false, backends: [...masters('down'), { ...old, reachable: false }] },
+      'bad',
+      /^No master can be reached; 0 of 1 /,
+    ],
     [{ ready: false, backends: [] }, 'bad', 'No master can be reached; 0 of 0 masters usable'],
     [{ phase: 'stopping', ready: false, connections: 1 }, 'bad', 'Stopping; 1 connection left'],
     [{ phase: 'standby', phaseReason: 'replaced' }, 'info', 'Standing by: replaced'],
     [{ phase: 'waiting' }, 'warn', 'Waiting to listen'],
     [join(), 'good', ALL],
     [join({ backends: masters('ready down') }), 'warn', `${ALL}; m2 is down for join`],
-    [join(outage('down down')), 'warn', `${ALL}; join has no usable master`],
+    [join(outage('down down')), 'warn', `${ALL}; no master can be reached for join`],
+    [join(outage('unready', { reachable: true })), 'warn', `${ALL}; join has no usable master`],
+    [
+      {
+        backends: masters('ready down'),
+        ...join({ ready: false, backends: [backend('m2', { state: 'down' })] }),
+      },
+      'warn',
+      '1 of 2 masters usable; m2 is down; no master can be reached for join',
+    ],
+    [
+      join({ backends: [backend('m1', { drained: true }), backend('m2')] }),
+      'warn',
+      `${ALL}; m1 is drained for join`,
+    ],
+    [
+      { backends: [backend('m1', { losesClients: true }), backend('m2')] },
+      'warn',
+      `${ALL}; m1 is losing clients`,
+    ],
     [join({ listen: [], ready: false }), 'warn', `${ALL}; join is not listening`],
     [join({ turningAway: 'full' }), 'warn', `${ALL}; join is turning clients away`],
     [
@@ -101,7 +128,11 @@ t.test('a master is dated from when it went out, was drained or fell silent', as
 
   t.match(describe({ certificateExpiresAt: ago(-15 * DAY_MS) }), { tone: 'good', reason: /200$/ });
   t.match(describe({ certificateExpiresAt: ago(-3.5 * DAY_MS) }), { tone: 'warn', reason: 'expires in 3d1' });
-  t.match(describe({ certificateExpiresAt: ago(DAY_MS) }), { reason: 'expired 1d0h ago' });
+  t.match(describe({ certificateProblem: 'it has expired' }), { reason: /; it has expired$/ });
+  t.match(describe({ ...out, outSinceAtLeast: true }).times, [{ label: 'out at least since' }]);
+  t.match(describe({ removed: true, since: ago(DAY_MS), removedSince: ago(3_600_000) }).times, [
+    { label: 'removed since', time: '(1h0m ago)' },
+  ]);
 });
 
 t.test('a time has its zone and its age, and its day unless that is today', async (t) => {

@@ -31,7 +31,7 @@ function cells({ backend, tone, marks, times, reason }: MasterSummary): Cell[] {
     name,
     address,
     { text: [state, ...marks].join(','), style: STYLES[tone] },
-    since?.time ?? '',
+    `${since?.label.includes('at least') ? 'at least ' : ''}${since?.time ?? ''}`,
     String(connections),
     probeMs === null || !isUsable(state) ? '-' : `${probeMs.toFixed(probeMs < 10 ? 1 : 0)}ms`,
     [reason, ...otherTimes.map(({ label, time }) => `${label} ${time}`)].join('; '),
