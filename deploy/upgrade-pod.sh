@@ -2,7 +2,7 @@
 # upgrade-pod.sh NEW OLD: replaces the static pod of the manifest OLD with that of NEW, and keeps the ports open.
 # If the new pod doesn't take over in time, it is removed and the old one carries on. Needs curl and jq.
 set -eu
-admin=${ADMIN:-127.0.0.1:6445}
+admin=${ADMIN:-localhost:6445}
 wait_s=${WAIT_SECONDS:-180}
 
 fail() {
@@ -28,7 +28,12 @@ cp "$new" "$(dirname "$old")/.apilb-new"
 mv "$(dirname "$old")/.apilb-new" "$added"
 
 end=$(($(date +%s) + wait_s))
+left=
+# The old process is a standby only once it has handed over its last connection.
 until [ "$(status | jq --arg old "$started" '.ready and any(.standbys[]; .startedAt == $old)')" = true ]; do
+  # A handover that is making progress gets more time.
+  now=$(status | jq '.handingOver[0].connections // empty') || true
+  if [ -n "$now" ] && [ "$now" != "$left" ]; then left=$now end=$(($(date +%s) + wait_s)); fi
   if [ "$(date +%s)" -ge "$end" ]; then
     reason=$(status | jq -r '.standbys[].reason // empty')
     rm "$added"

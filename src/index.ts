@@ -1,5 +1,6 @@
 import { pino, type Logger } from 'pino';
 import { Balancer } from './runtime/balancer.ts';
+import { hashConfig, type Revision } from './runtime/revision.ts';
 import type { ConfigInput } from './config/types.ts';
 import { parseConfig } from './config/parse.ts';
 import type { BackendState, BackendStatus } from './model/backend.ts';
@@ -25,12 +26,16 @@ export interface EmbeddedBalancer {
   close(): Promise<void>;
 }
 
+function revisionOf(input: ConfigInput): Revision {
+  return { config: parseConfig(input), hash: hashConfig(input) };
+}
+
 /**
  * A balancer inside your own process. `config` has the shape of the YAML file; a mistake in it
  * throws an error whose `code` is `APILB_CONFIG`. It touches no signal and no global.
  */
 export function createBalancer(config: ConfigInput, options: Options = {}): EmbeddedBalancer {
-  let current = parseConfig(config);
+  let current = revisionOf(config);
   let starting: Promise<Balancer> | undefined;
   let running: Balancer | undefined;
   let closed = false;
@@ -57,7 +62,7 @@ export function createBalancer(config: ConfigInput, options: Options = {}): Embe
         throw error;
       }
     },
-    reload: async (next) => (await started(starting)).reload(() => parseConfig(next)),
+    reload: async (next) => (await started(starting)).reload(() => revisionOf(next)),
     status: () => started(running).status(),
     async close() {
       closed = true;

@@ -107,9 +107,8 @@ export class ControlSocket {
     this.#accept = accept;
   }
 
-  /** Its path, if that still leads to this process. */
   get path(): string | null {
-    return this.#bound && isInPlace(this.#bound) ? this.#bound.path : null;
+    return this.#bound?.path ?? null;
   }
 
   /** With `replace`, it takes the path from a process that is listening there. */

@@ -52,6 +52,11 @@ export class AdminServer {
     this.#sources.counters.forget(service);
   }
 
+  /** Adds an event to the page. */
+  note(...event: Parameters<History['note']>): void {
+    this.#sources.history.note(...event);
+  }
+
   /** Tells open pages at once. Call it when the phase changes, before any port closes. */
   statusChanged(): void {
     for (const wake of this.#waiters) wake();

@@ -116,6 +116,7 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
   )
     .option('--watch', 'reload when the config file has changed and stood still for a second')
     .option('--replace', 'take over from the apilb that uses the same state directory')
+    .option('--liveness-listen <address>', 'a port for /livez that only this process answers')
     .option('-c, --check', 'only check the config');
   withConfigFlags(add('check', 'check a config, offline', 'check --config config.yaml', check));
   withConfigFlags(
@@ -161,6 +162,7 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
     ),
   )
     .option('--wait', 'show progress until it has no connections')
+    .option('--for <duration>', 'undrain it by itself after this long, such as 4h')
     .option('--force', 'even if it is the last usable master');
   withTargetFlags(
     add(
@@ -216,6 +218,10 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
       repeatable,
     )
     .option('--admin-listen <address>', 'loopback or wildcard (default: 127.0.0.1:6445)')
+    .option(
+      '--liveness-listen <address>',
+      "for the pod's own liveness probe (default: a port made from --name)",
+    )
     .option('--hosts-file <file>', "the node's hosts file (default: /etc/hosts)")
     .option('--resolv-conf <file>', "the node's resolv.conf (default: /etc/resolv.conf)")
     .option('--name <name>', "the pod's name, so that two can run side by side (default: apilb)")
@@ -223,6 +229,7 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
     .option('--cache-dir <dir>', 'the earlier name of --state-dir')
     .option('--intercept <service-ip>', "also send pods' traffic for the kubernetes Service through apilb")
     .option('--memory <size>', "the pod's memory limit (default: 128Mi)")
+    .option('--as-root', 'run as root, for a config that only root can read')
     .option('--kubelet-cert', "probe and discover with the kubelet's certificate; runs as root")
     .option('--kubelet-pki-dir <dir>', 'where that certificate is (default: /var/lib/kubelet/pki)')
     .option('--ca-file <file>', "the cluster's CA (default: /etc/kubernetes/pki/ca.crt)")

@@ -1,22 +1,39 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { count } from '../admin/format.ts';
+import { MAX_DURATION_MS, formatDuration, parseDuration } from '../config/duration.ts';
+import { ConfigError, show } from '../config/error.ts';
 import type { ConfigFlags } from '../importers/load.ts';
 import { harmless } from '../log/terminal.ts';
-import { type BackendStatus, isUsable } from '../model/backend.ts';
+import { type BackendStatus, type ConnectionStatus, isUsable } from '../model/backend.ts';
 import type { Status } from '../model/status.ts';
-import { allBackends, fetchStatus, sendDrain } from './remote/client.ts';
+import { traceOutput } from './own-connection.ts';
+import { allBackends, fetchConnections, fetchStatus, sendCloseLast, sendDrain } from './remote/client.ts';
 import { locateControl } from './remote/locate.ts';
 
 const POLL_MS = 250;
 /** Longer than the default `timeouts.drain`, after which something should have closed. */
 const STUCK_MS = 75_000;
 
+export interface DrainFlags extends ConfigFlags {
+  wait?: boolean;
+  force?: boolean;
+  for?: string;
+}
+
 function say(line: string): void {
   process.stdout.write(`${harmless(line)}\n`);
 }
 
-/** What to tell the user, or undefined once no connection is left. */
-function progress(status: Status, draining: BackendStatus[], name: string): string | undefined {
+function endAfter(duration: string): string {
+  const ms = parseDuration(duration) ?? 0;
+  if (ms > 0 && ms <= MAX_DURATION_MS) return new Date(Date.now() + ms).toISOString();
+  throw new ConfigError(
+    `--for: expected a duration with a unit, like 30m or 4h, of up to ${formatDuration(MAX_DURATION_MS)}, got ${show(duration)}`,
+  );
+}
+
+/** What to tell the user, or undefined once no connection is left but the command's `own`. */
+function progress(status: Status, draining: BackendStatus[], name: string, own = 0): string | undefined {
   const all = allBackends(status);
   // A reload may rename a backend.
   const backends = draining.flatMap((old) => {
@@ -25,41 +42,65 @@ function progress(status: Status, draining: BackendStatus[], name: string): stri
   });
   if (backends.some(({ drained }) => !drained))
     throw new Error(harmless(`${name} was undrained in the meantime`));
-  const connections = [...new Set(backends)].reduce((sum, each) => sum + each.connections, 0);
-  if (connections === 0) return undefined;
+  const connections = [...new Set(backends)].reduce((sum, each) => sum + each.connections, 0) - own;
+  if (connections <= 0) return undefined;
   const left = `${name} has ${count(connections, 'connection')} left`;
   if (status.backends.some(({ state, drained, removed }) => isUsable(state) && !drained && !removed))
     return left;
   return `${left}; paused, because no other master is usable and undrained. Bring one back, or undrain ${name}`;
 }
 
-export async function drain(
-  name: string,
-  options: ConfigFlags & { wait?: boolean; force?: boolean },
-): Promise<number> {
-  const sockets = await locateControl(options);
-  const { status, backends } = await sendDrain(sockets, 'drain', name, options.force);
+async function waitUntilEmpty(
+  sockets: string[],
+  backends: BackendStatus[],
+  label: string,
+  opening: readonly string[],
+): Promise<void> {
+  const listOpen = async (): Promise<ConnectionStatus[]> =>
+    (await fetchConnections(sockets)).filter(({ backend }) => backends.some(({ name }) => name === backend));
+  let own = await traceOutput(opening.map(harmless).join('\n'), listOpen);
+  if (own.length > 0) await sendCloseLast(sockets, own);
+
+  let [said, saidAt] = [opening.at(-1), performance.now()];
+  for (;;) {
+    const status = await fetchStatus(sockets);
+    let line = progress(status, backends, label, own.length);
+    if (line === undefined && own.length > 0) {
+      // If the command's own connection has gone, the one that is left is someone else's.
+      const open = await listOpen();
+      own = own.filter((client) => open.some((each) => each.client === client));
+      line = progress(status, backends, label, own.length);
+    }
+    if (line === undefined) break;
+    if (line !== said || performance.now() - saidAt >= STUCK_MS) {
+      say(line);
+      if (line === said)
+        say('timeouts.drain runs only while another master answers its probes promptly; see apilb status');
+      [said, saidAt] = [line, performance.now()];
+    }
+    await sleep(POLL_MS);
+  }
+  say(`${label} is drained and has no connections${own.length > 0 ? " but this command's own" : ''}`);
+}
+
+export async function drain(name: string, flags: DrainFlags): Promise<number> {
+  const until = flags.for === undefined ? undefined : endAfter(flags.for);
+  const sockets = await locateControl(flags);
+  const { status, backends } = await sendDrain(sockets, 'drain', name, { force: flags.force, until });
   const names = new Set(backends.map((each) => each.name));
   const label = names.size > 1 ? name : [...names].join();
-  let line = progress(status, backends, label);
-  if (line !== undefined) {
-    say(`draining ${label}: its connections close in the second half of timeouts.drain`);
-    say(line);
-    if (!options.wait) return 0;
+  if (until !== undefined) {
+    if (![status, ...status.services].some(({ drains }) => drains.some((each) => each.until === until)))
+      throw new Error(
+        harmless(`${label} is drained with no end, because the running apilb is too old for --for`),
+      );
+    say(`the drain ends at ${until}`);
   }
 
-  let saidAt = performance.now();
-  while (line !== undefined) {
-    await sleep(POLL_MS);
-    const previous = line;
-    line = progress(await fetchStatus(sockets), backends, label);
-    if (line === undefined || (line === previous && performance.now() - saidAt < STUCK_MS)) continue;
-    saidAt = performance.now();
-    say(line);
-    if (line === previous) {
-      say('timeouts.drain runs only while another master answers its probes promptly; see apilb status');
-    }
-  }
-  say(`${label} is drained and has no connections`);
+  const left = progress(status, backends, label);
+  const opening = `draining ${label}: its connections close in the second half of timeouts.drain`;
+  if (left === undefined) say(`${label} is drained and has no connections`);
+  else if (flags.wait) await waitUntilEmpty(sockets, backends, label, [opening, left]);
+  else for (const line of [opening, left]) say(line);
   return 0;
 }

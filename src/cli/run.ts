@@ -2,19 +2,16 @@ import { join, resolve } from 'node:path';
 import { systemClock } from '../base/clock.ts';
 import { overlap, type Endpoint } from '../base/endpoint.ts';
 import { errorCode, errorMessage } from '../base/errors.ts';
+import { parseListen } from '../config/address.ts';
 import { ConfigError } from '../config/error.ts';
 import type { Config } from '../config/types.ts';
-import {
-  findStateDir,
-  loadConfig,
-  type ConfigFlags,
-  type LoadedConfig,
-  type StoredInput,
-} from '../importers/load.ts';
+import { findStateDir, loadConfig, type ConfigFlags, type LoadedConfig } from '../importers/load.ts';
 import { createLog } from '../log/logger.ts';
 import { Balancer, type BalancerOptions } from '../runtime/balancer.ts';
-import type { Patience } from '../runtime/bind-set.ts';
-import { LastGoodFile, type LastGood } from '../runtime/state-dir.ts';
+import type { MayWait } from '../runtime/listeners.ts';
+import { hashConfig, type Revision } from '../runtime/revision.ts';
+import { StateDir } from '../runtime/state/directory.ts';
+import { loadLastGood, type LastGood } from '../runtime/state/last-good.ts';
 import { activatedSockets, notifySystemd } from '../runtime/systemd.ts';
 import { ConfigFiles } from './config-files.ts';
 import { Pids, type PidFlags } from './pids.ts';
@@ -30,11 +27,13 @@ const PATH_FLAGS =
 export interface RunFlags extends ConfigFlags, PidFlags {
   watch?: boolean;
   replace?: boolean;
+  livenessListen?: string;
 }
 
 export async function run(flags: RunFlags, signals: Signals): Promise<number> {
   if (flags.watch && flags.config === undefined)
     throw new ConfigError('--watch needs a file: add --config FILE');
+  const liveness = livenessAddress(flags);
   const log = createLog();
   const { logger } = log;
   const files = new ConfigFiles();
@@ -44,22 +43,23 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     throw error;
   });
   const refused = first instanceof ConfigError;
-  const stateDir = refused ? await findStateDir(flags) : first.config.stateDir;
-  const lastGoodFile = stateDir === undefined ? undefined : new LastGoodFile(stateDir, logger);
-  const lastGood = await lastGoodFile?.load(flags);
+  const folder = refused ? await findStateDir(flags) : first.config.stateDir;
+  const stateDir = folder === undefined ? undefined : new StateDir(folder, logger);
+  const stored = Promise.resolve(stateDir && loadLastGood(stateDir, flags, logger));
+  // Only a start that has nothing else to go on waits for a disk that hangs.
+  const lastGood = await (refused ? stored : stateDir?.waitFor(stored));
   if (refused && !lastGood) {
     await log.close();
     throw first;
   }
 
-  const inputs = new WeakMap<Config, StoredInput>();
-  function noted({ config, notes, input }: LoadedConfig): Config {
+  function noted({ config, notes, input, fileValue }: LoadedConfig): Revision {
     for (const note of notes) logger.warn(note);
-    inputs.set(config, input);
-    return config;
+    return { config, input, hash: flags.config === undefined ? null : hashConfig(fileValue) };
   }
-  const reread = async (): Promise<Config> => noted(await load());
+  const reread = async (): Promise<Revision> => noted(await load());
   const pids = new Pids(flags, logger);
+  const replaces = pids.replaces || flags.replace;
   let pidWritten: Promise<void> | undefined;
   let shutdownMs = 0;
   let exitBy = Infinity;
@@ -68,19 +68,20 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     logger,
     lostLogLines: () => log.lostLines(),
     reread,
+    stateDir,
+    liveness,
     flags: withAbsolutePaths(flags),
     activated: activatedSockets(logger),
     // HAProxy's start lines name no state directory, but its reloads do share a pid file.
     takeoverPrefix:
-      stateDir === undefined
-        ? flags.pidFile && resolve(`${flags.pidFile}.takeover`)
-        : join(stateDir, 'takeover'),
-    replace: pids.replaces ? waitFor(undefined) : flags.replace ? waitFor(lastGood) : undefined,
-    onConfig(config) {
+      folder === undefined ? flags.pidFile && resolve(`${flags.pidFile}.takeover`) : join(folder, 'takeover'),
+    replace: replaces
+      ? { mayWait: waitFor(pids.replaces ? undefined : lastGood), asReload: pids.replaces }
+      : undefined,
+    onConfig({ config }) {
       logger.level = config.log.level;
       shutdownMs = config.timeouts.shutdown;
     },
-    onProven: (config) => lastGoodFile?.save(inputs.get(config)),
     onClosed: onChurn(systemClock, allowOptimizing),
     onServing() {
       pidWritten = pids.write().then(() => pids.stopPredecessors());
@@ -89,7 +90,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
 
   try {
     if (!refused) logger.level = first.config.log.level;
-    const balancer = await start(refused ? first : noted(first), lastGood, options);
+    const balancer = await start(refused ? first : noted(first), stored, options);
     const { engine, phase } = balancer.status();
     tuneForEngine(engine);
     if (phase === 'waiting') pids.stopPredecessors();
@@ -101,7 +102,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     const reload = (): void => {
       if (queued) return;
       queued = true;
-      const read = (): Promise<Config> => {
+      const read = (): Promise<Revision> => {
         queued = false;
         return reread();
       };
@@ -117,7 +118,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
           logger.info({ signal, connections: balancer.status().connections }, 'stopping');
           if (!stopping) notifySystemd('STOPPING=1', logger);
           const closed = stopping ? balancer.destroy() : balancer.close();
-          void Promise.all([closed, lastGoodFile?.flushed(), pids.remove()]).then(() => stopped());
+          void Promise.all([closed, pids.remove()]).then(() => stopped());
           stopping = true;
           // Closing waits for files, and those can be stuck on a hung disk.
           void balancer.leave().then(() => {
@@ -135,29 +136,30 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     logger.fatal(errorMessage(error));
     throw error;
   } finally {
+    // Node joins its file threads on the way out, so only a signal gets past one that is stuck.
+    process.once('exit', () => stateDir?.hung && process.kill(process.pid, 'SIGKILL'));
     await log.close(Math.max(exitBy - systemClock.now(), LEAST_FLUSH_MS));
   }
 }
 
 /** Starts on the last good config if `first` is a refusal or can't be applied. If both fail, the first error stands. */
 async function start(
-  first: Config | ConfigError,
-  lastGood: LastGood | undefined,
+  first: Revision | ConfigError,
+  stored: Promise<LastGood | undefined>,
   options: BalancerOptions,
 ): Promise<Balancer> {
   try {
     if (first instanceof ConfigError) throw first;
     return await Balancer.start(first, options);
   } catch (error) {
-    const same = JSON.stringify(lastGood?.config) === JSON.stringify(first);
-    if (!lastGood || same || errorCode(error) === 'APILB_RUNNING') throw error;
-    const { config, savedAt } = lastGood;
-    const balancer = await Balancer.start(config, { ...options, fallback: { ...lastGood, error } }).catch(
-      () => undefined,
-    );
+    const lastGood = errorCode(error) === 'APILB_RUNNING' ? undefined : await stored;
+    const same = 'config' in first && JSON.stringify(first.config) === JSON.stringify(lastGood?.config);
+    if (!lastGood || same) throw error;
+    const fallback = { savedAt: lastGood.savedAt, error: errorMessage(error) };
+    const balancer = await Balancer.start({ ...lastGood, fallback }, options).catch(() => undefined);
     if (!balancer) throw error;
     options.logger.error(
-      { error: errorMessage(error), savedAt },
+      fallback,
       'the config was refused, so this is running on the last good config; fix the file and reload',
     );
     return balancer;
@@ -165,11 +167,19 @@ async function start(
 }
 
 /** A taken port is waited for if a predecessor can be holding it. Any other is a mistake in the config. */
-function waitFor(lastGood: LastGood | undefined): Patience {
+function waitFor(lastGood: LastGood | undefined): MayWait {
   const addressesOf = ({ listen, services, admin }: Config): Endpoint[] =>
     [listen, ...[...services, ...admin.monitors, admin].map((each) => each.listen ?? [])].flat();
   return (address, code) =>
     code === 'EADDRINUSE' && (!lastGood || addressesOf(lastGood.config).some((old) => overlap(old, address)));
+}
+
+function livenessAddress({ livenessListen }: RunFlags): Endpoint | undefined {
+  try {
+    return livenessListen === undefined ? undefined : parseListen(livenessListen, 0);
+  } catch (error) {
+    throw new ConfigError(`--liveness-listen: ${errorMessage(error)}`);
+  }
 }
 
 /** For `doctor`, which may run in another folder. */

@@ -1,14 +1,15 @@
 import type { Logger } from 'pino';
 import type { Clock, Timer } from '../base/clock.ts';
+import type { Disk } from '../base/disk.ts';
 import type { BackendConfig, Config } from '../config/types.ts';
 import type { ProbeIdentity } from '../credentials/credentials.ts';
 import { Throttle } from '../log/throttle.ts';
 import type { BackendStatus } from '../model/backend.ts';
-import type { DiscoveryStatus } from '../model/discovery.ts';
+import type { DiscoveryStatus, UnresolvedName } from '../model/discovery.ts';
 import type { Sources } from './sources.ts';
 import { masterAt } from './master-list.ts';
 import { mergeMembers, splitByAddress, type Member } from './member.ts';
-import { lookupName, NameResolver } from './resolver.ts';
+import { lookupName, NameResolver, type Resolution } from './resolver.ts';
 
 /** A name that has never resolved is asked again after this long, then twice that, up to `refresh`. */
 const FIRST_RETRY_MS = 1000;
@@ -19,6 +20,8 @@ export type DiscoveryConfig = Pick<Config, 'backends' | 'listen' | 'resolver' | 
 export interface DiscoveryOptions {
   readonly clock: Clock;
   readonly logger: Logger;
+  /** Of the state directory. */
+  readonly stateDisk?: Disk | undefined;
   readonly credentials: { readonly current: ProbeIdentity };
   readonly backends: () => BackendStatus[];
   readonly onMembers: (members: Member[]) => void;
@@ -54,12 +57,30 @@ export class Discovery {
     return this.#sources?.status ?? [];
   }
 
+  /** Whether some name is still waiting for its first answer. */
+  get lookingUp(): boolean {
+    return this.#resolutions.some(({ addresses, problem }) => addresses.length === 0 && !problem);
+  }
+
+  get unresolved(): UnresolvedName[] {
+    return this.#resolutions.flatMap(({ host, addresses, problem }) =>
+      problem === undefined ? [] : { name: host, error: problem, addresses: [...addresses] },
+    );
+  }
+
   async close(): Promise<void> {
     this.#closed = true;
     await this.#applying;
     this.#timer?.cancel();
     this.#names.close();
     await this.#sources?.close();
+  }
+
+  get #resolutions(): (Resolution & { host: string })[] {
+    return (this.#config?.backends ?? []).map((backend) => ({
+      host: backend.host,
+      ...this.#names.get(lookupName(backend)),
+    }));
   }
 
   async #apply(config: DiscoveryConfig): Promise<void> {

@@ -1,8 +1,10 @@
 import { dirname } from 'node:path';
 import type { Config } from '../config/types.ts';
+import { Disk } from '../base/disk.ts';
+import { StateFile } from '../base/state-file.ts';
 import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { DISCOVERY_SOURCES, type DiscoverySource, type DiscoveryStatus } from '../model/discovery.ts';
-import { Cache } from './cache.ts';
+import { parseCache, type Cache } from './cache.ts';
 import type { DiscoveryOptions } from './discovery.ts';
 import type { KubernetesPoller } from './kubernetes.ts';
 import type { Member } from './member.ts';
@@ -17,7 +19,7 @@ export class Sources {
   readonly #discovered: DiscoveredSet;
   readonly #status = new Map<DiscoverySource, DiscoveryStatus>();
   #settings: Settings | undefined;
-  #cache: Cache | undefined;
+  #cache: { file: StateFile<Cache>; disk: Disk } | undefined;
   #poller: KubernetesPoller | undefined;
   #pollerStarted = false;
 
@@ -93,13 +95,13 @@ export class Sources {
         `forgot the master ${formatEndpoint(master)}, which left the list and stayed unusable`,
       );
     }
-    this.#cache?.save(this.#discovered.masters);
+    this.#cache?.file.save({ masters: this.#discovered.masters });
     this.#onChange();
   }
 
   async close(): Promise<void> {
     this.#poller?.close();
-    await this.#cache?.flushed();
+    await this.#cache?.disk.flush();
   }
 
   async #configureCache(
@@ -107,13 +109,21 @@ export class Sources {
     stateDir: string | undefined,
   ): Promise<void> {
     const path = dns || kubernetes ? cacheFile : undefined;
-    if (path === this.#cache?.path) return;
-    const cache =
-      path === undefined ? undefined : new Cache(path, this.#options.logger, dirname(path) !== stateDir);
-    const inUse = (source: DiscoverySource): boolean => (source === 'dns' ? dns !== undefined : kubernetes);
-    const masters = (await cache?.load()) ?? [];
+    if (path === this.#cache?.file.path) return;
+    await this.#cache?.disk.flush();
+    this.#cache = undefined;
+    if (path === undefined) return;
+    const { logger, stateDisk } = this.#options;
+    const shared = dirname(path) !== stateDir;
+    const disk = (shared ? undefined : stateDisk) ?? new Disk(dirname(path), logger);
+    const file = new StateFile(path, parseCache, { disk, logger, shared });
+    this.#cache = { file, disk };
+    await disk.waitFor(file.load().then((cache) => this.#restore(cache?.masters ?? [])));
+  }
+
+  #restore(masters: Cache['masters']): void {
+    const inUse = (source: DiscoverySource): boolean => Boolean(this.#settings?.[source]);
     this.#discovered.restore(masters.map((master) => ({ ...master, sources: master.sources.filter(inUse) })));
-    await this.#cache?.flushed();
-    this.#cache = cache;
+    this.#onChange();
   }
 }

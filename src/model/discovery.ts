@@ -10,3 +10,11 @@ export interface DiscoveryStatus {
   /** When `ok` last changed, in ISO 8601. */
   since: string;
 }
+
+/** A master's name whose latest look-up failed. */
+export interface UnresolvedName {
+  name: string;
+  error: string;
+  /** The addresses that it had before, which stay in use. Empty if it has had none since the start. */
+  addresses: string[];
+}

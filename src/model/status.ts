@@ -1,5 +1,5 @@
 import type { BackendStatus } from './backend.ts';
-import type { DiscoveryStatus } from './discovery.ts';
+import type { DiscoveryStatus, UnresolvedName } from './discovery.ts';
 import type { MemoryStatus } from './meter.ts';
 
 export interface ReloadStatus {
@@ -10,6 +10,15 @@ export interface ReloadStatus {
   changes: string[];
   /** Why it failed. The previous config then stays wholly in force. */
   error: string | null;
+}
+
+/** What `apilb drain` has ordered. */
+export interface DrainStatus {
+  name: string;
+  /** ISO 8601. */
+  since: string;
+  /** When it ends by itself, if it does. */
+  until: string | null;
 }
 
 export interface ServiceStatus {
@@ -24,6 +33,7 @@ export interface ServiceStatus {
   /** Why new clients are being turned away, if they are. */
   turningAway: string | null;
   backends: BackendStatus[];
+  drains: DrainStatus[];
 }
 
 /** Another process on the same state directory, which takes over if this one stops. */
@@ -34,6 +44,19 @@ export interface StandbyStatus {
   /** ISO 8601. */
   startedAt: string;
   reason: string | null;
+}
+
+/** Another process, which has yet to pass all its connections to this one. */
+export interface HandoverStatus extends Omit<StandbyStatus, 'reason'> {
+  /** How many it still holds. Null if its version doesn't say. */
+  connections: number | null;
+}
+
+/** An address that clients were using when a reload or a takeover closed it. */
+export interface AbandonedAddress {
+  address: string;
+  /** ISO 8601. */
+  at: string;
 }
 
 /** The fields of `ServiceStatus` are those of the default service alone. */
@@ -47,22 +70,34 @@ export interface Status extends Omit<ServiceStatus, 'name'> {
   /** ISO 8601. */
   startedAt: string;
   pid: number;
-  /** `waiting`: another program still holds an address of `listen`. `standby`: another apilb serves. */
-  phase: 'serving' | 'waiting' | 'standby' | 'stopping';
-  /** Why it is waiting or standing by. */
+  /**
+   * `waiting`: an address of `listen` is another program's. `handing-over`: another apilb serves, and this
+   * one still holds connections. `standby`: the same, with none left.
+   */
+  phase: 'serving' | 'waiting' | 'handing-over' | 'standby' | 'stopping';
+  /** Why it is waiting, handing over or standing by. */
   phaseReason: string | null;
   /** The configured addresses that it couldn't bind yet. */
   waitingFor: string[];
+  /** Those that hold no connection. */
   standbys: StandbyStatus[];
+  handingOver: HandoverStatus[];
+  abandoned: AbandonedAddress[];
   admin: string | null;
   /** The entries of `services`. */
   services: ServiceStatus[];
   memory: MemoryStatus;
   discovery: DiscoveryStatus[];
+  /** Of every service. */
+  unresolved: UnresolvedName[];
+  /** Equal for config files that mean the same, whatever the flags. Null without a file. */
+  configHash: string | null;
   lastReload: ReloadStatus | null;
   /** Set while it runs on the stored config because its own was refused. `lastReload` has the error. */
   lastGoodConfig: { savedAt: string } | null;
   stateDir: string | null;
+  /** Its disk isn't answering, so nothing is saved and no takeover can begin. */
+  stateDirHung: boolean;
   controlSocket: string | null;
   /** The config flags that `apilb run` was given, with absolute paths. Null in the library. */
   flags: Record<string, unknown> | null;

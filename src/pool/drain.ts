@@ -11,6 +11,8 @@ const DEADLINE = 0.95;
 /** An HTTP/2 master acknowledges a request before it answers, so a long pause is the surer sign of none. */
 export const LONG_PAUSE_MS = 300;
 const SHORT_PAUSE_MS = 40;
+/** Time for `drain --wait` to see that the others have gone, and to say so. */
+const LAST_WORD_MS = 5000;
 
 /** Closes one master's connections, each between two requests after its own random moment. */
 export class Drain {
@@ -21,9 +23,11 @@ export class Drain {
   #seenAt: number;
   /** Leaves out the time for which it was paused. */
   #elapsedMs = 0;
+  /** When it last had a connection that isn't to be closed last. */
+  #othersAt: number;
 
   constructor(now: number, random: () => number) {
-    this.since = this.#seenAt = now;
+    this.since = this.#seenAt = this.#othersAt = now;
     this.#random = random;
   }
 
@@ -34,7 +38,10 @@ export class Drain {
   advance(connections: Iterable<Connection>, drainMs: number, now: number): void {
     this.#elapsedMs += now - this.#seenAt;
     this.#seenAt = now;
-    for (const connection of connections) {
+    const all = [...connections];
+    if (all.some(({ closeLast }) => !closeLast)) this.#othersAt = now;
+    for (const connection of all) {
+      if (connection.closeLast && now - this.#othersAt < LAST_WORD_MS) continue;
       const known = this.#turns.get(connection);
       if (!known) {
         const turn = FIRST_TURN + (LAST_TURN - FIRST_TURN) * this.#random();

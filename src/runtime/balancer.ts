@@ -1,40 +1,41 @@
 import { dirname } from 'node:path';
 import type { Logger } from 'pino';
-import { ControlSocket } from '../admin/control-socket.ts';
 import { AdminServer } from '../admin/server.ts';
-import { prepareAll, Turns, type PreparedChange } from '../base/change.ts';
+import { prepareAll, Turns } from '../base/change.ts';
 import { SteadyClock, systemClock } from '../base/clock.ts';
-import { formatEndpoint, overlap } from '../base/endpoint.ts';
+import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { errorMessage } from '../base/errors.ts';
 import { VERSION } from '../base/package.ts';
 import { describeChanges } from '../config/diff.ts';
-import { ConfigError } from '../config/error.ts';
-import type { Config } from '../config/types.ts';
 import type { Observer } from '../model/events.ts';
 import type { ReloadStatus, Status } from '../model/status.ts';
 import { MemoryBudget } from '../proxy/memory.ts';
 import { openEngine } from '../transport/select.ts';
-import type { Engine } from '../transport/transport.ts';
-import { BindSet, type Patience } from './bind-set.ts';
-import { adminListens, createControl, prepareControlSocket } from './control.ts';
+import { Abandoned } from './abandoned.ts';
+import { ControlPath } from './control-path.ts';
+import { adminListens, createControl, livenessListen } from './control.ts';
+import { Coordinator, type Replace } from './coordinator.ts';
+import type { Level } from './lifecycle.ts';
+import { Listeners } from './listeners.ts';
+import { PortClashes } from './port-clashes.ts';
 import type { SharedSocket } from './port.ts';
+import { checkReload, type Revision } from './revision.ts';
 import { Services } from './services.ts';
-import { DrainsFile, type LastGood } from './state-dir.ts';
-import type { Takeover } from './takeover/takeover.ts';
+import { shortcomings } from './shortcomings.ts';
+import { StateDir } from './state/directory.ts';
+import { SavedState } from './state/saved-state.ts';
 
 /** The rest of `timeouts.shutdown` is for closing everything else. */
 const SHUTDOWN_GRACE_SHARE = 0.85;
-const NO_EXCHANGE = "ports are taken as they are released, and open connections don't move";
+const TONES = { info: 'info', warn: 'warn', error: 'bad' } as const;
 
 export interface BalancerOptions {
   readonly logger: Logger;
   readonly lostLogLines: () => number;
   /** Gives the config that `apilb reload` should apply. */
-  readonly reread: () => Config | Promise<Config>;
+  readonly reread: () => Revision | Promise<Revision>;
   /** Called with each config as it comes into force. */
-  readonly onConfig?: (config: Config) => void;
-  /** Called once for each config, when it is serving and a probe has found one of its masters usable. */
-  readonly onProven?: (config: Config) => void;
+  readonly onConfig?: (revision: Revision) => void;
   /** Called each time that this process starts to serve. */
   readonly onServing?: () => void;
   /** Called as each of the default service's connections ends or is refused, so it must be cheap. */
@@ -43,52 +44,44 @@ export interface BalancerOptions {
   readonly flags?: Record<string, unknown>;
   /** From systemd. */
   readonly activated?: SharedSocket[];
+  /** The config's state directory, if the caller has used it already. */
+  readonly stateDir?: StateDir | undefined;
   /** How the paths start of the sockets on which it meets its predecessors and successors. */
   readonly takeoverPrefix?: string | undefined;
-  /** Take over from a running apilb. Without an exchange, this says which of its ports to wait for. */
-  readonly replace?: Patience | undefined;
-  /** Set if the config is the last good one, in place of one that was refused with this error. */
-  readonly fallback?: LastGood & { readonly error: unknown };
+  readonly replace?: Replace | undefined;
+  readonly liveness?: Endpoint | undefined;
 }
 
 /** Wires the parts together, and applies each config to all of them or to none. */
 export class Balancer {
   readonly #options: BalancerOptions;
-  readonly #engine: Engine;
-  readonly #engineFallback: string | undefined;
+  readonly #transport: ReturnType<typeof openEngine>;
   readonly #clock = new SteadyClock(systemClock);
   readonly #memory: MemoryBudget;
   readonly #admin: AdminServer;
-  readonly #controlSocket: ControlSocket;
-  readonly #binds: BindSet;
+  readonly #control: ControlPath;
   readonly #services: Services;
-  readonly #drainsFile: DrainsFile | undefined;
-  readonly #startedAt = new Date().toISOString();
-  /** Reloads take turns, and closing waits for them. */
+  readonly #clashes: PortClashes;
+  readonly #listeners: Listeners;
+  readonly #abandoned = new Abandoned();
+  readonly #coordinator: Coordinator;
+  readonly #dir: StateDir | undefined;
+  readonly #saved: SavedState | undefined;
+  /** Starting, reloads and changes of phase take turns, and closing waits for them. */
   readonly #turns = new Turns();
-  #takeover: Takeover | undefined;
-  #config: Config;
-  #fallback: BalancerOptions['fallback'];
+  #revision: Revision;
   #lastReload: ReloadStatus | null = null;
-  /** A config that is in force and has yet to have a usable master. */
-  #unproven: Config | undefined;
-  /** Absent until it has started. */
   #reportedPhase: Status['phase'] | undefined;
-  /** Another process may have taken the control socket meanwhile. */
-  #rolesChanged = false;
   #review: NodeJS.Immediate | undefined;
   #leaving: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
 
   /** Resolves once it is listening, waiting for a port or standing by. If it rejects, nothing is left open. */
-  static async start(config: Config, options: BalancerOptions): Promise<Balancer> {
-    const balancer = new Balancer(
-      config,
-      openEngine(config.engine, (message) => options.logger.warn(message)),
-      options,
-    );
+  static async start(revision: Revision, options: BalancerOptions): Promise<Balancer> {
+    const transport = openEngine(revision.config.engine, (message) => options.logger.warn(message));
+    const balancer = new Balancer(revision, transport, options);
     try {
-      await balancer.#turns.take(() => balancer.#open(config));
+      await balancer.#turns.take(() => balancer.#open());
     } catch (error) {
       await balancer.close();
       throw error;
@@ -97,30 +90,29 @@ export class Balancer {
   }
 
   private constructor(
-    config: Config,
-    { engine, fallback }: ReturnType<typeof openEngine>,
+    revision: Revision,
+    transport: ReturnType<typeof openEngine>,
     options: BalancerOptions,
   ) {
-    const { logger, lostLogLines, activated = [] } = options;
+    const { logger, lostLogLines, replace, activated = [] } = (this.#options = options);
+    const { config } = (this.#revision = revision);
+    const { engine } = (this.#transport = transport);
     const clock = this.#clock;
     const onChange = (): void => this.#changed();
-    this.#engine = engine;
-    this.#engineFallback = fallback;
-    this.#config = config;
-    this.#options = options;
-    this.#fallback = options.fallback;
+    const dir =
+      options.stateDir ?? (config.stateDir === undefined ? undefined : new StateDir(config.stateDir, logger));
+    this.#dir = dir;
     this.#memory = new MemoryBudget(engine, clock, logger);
     const control = createControl({
       logger,
+      onChange,
       reload: () => this.reload(options.reread).catch(failure),
       services: () => this.#services,
-      isStandby: () => this.#phase() === 'standby',
+      isStandby: () => this.#isStandby(),
     });
     const admin = new AdminServer({ clock, lostLogLines, status: () => this.status(), control });
     this.#admin = admin;
-    this.#controlSocket = new ControlSocket((socket) => admin.serveControl(socket));
-    const peerSockets = (): SharedSocket[] => this.#takeover?.peerSockets ?? [];
-    this.#binds = new BindSet({ engine, clock, logger, activated, peerSockets, onOpened: onChange });
+    this.#control = new ControlPath((socket) => admin.serveControl(socket), dir, logger);
     const observer: Observer = {
       ...admin.observer,
       closed(backend, reason) {
@@ -129,23 +121,44 @@ export class Balancer {
       },
       probed: (backend, ms, ok) => {
         admin.observer.probed(backend, ms, ok);
-        if (this.#unproven) queueMicrotask(() => this.#prove(backend, ok));
+        if (this.#saved?.probed(backend, ok)) onChange();
       },
     };
-    this.#services = new Services(config, { clock, logger, admin, observer, onChange });
-    this.#drainsFile = config.stateDir === undefined ? undefined : new DrainsFile(config.stateDir, logger);
+    const services = new Services(config, { clock, logger, admin, observer, onChange, stateDisk: dir });
+    this.#services = services;
+    this.#saved = dir && new SavedState(dir, services);
+    this.#clashes = new PortClashes(clock, () => services.main.members, dir);
+    const guard = this.#clashes.guard.bind(this.#clashes);
+    this.#listeners = new Listeners({ engine, clock, logger, activated, guard, onOpened: onChange });
+    this.#coordinator = new Coordinator({
+      clock,
+      services,
+      listeners: this.#listeners,
+      replace,
+      report: (level, text) => this.#report(level, text),
+      tookOver: (sockets) => this.#noteAbandoned(sockets),
+      onChange: () => {
+        admin.statusChanged();
+        onChange();
+        void this.#turns.take(() => this.#settle());
+      },
+    });
   }
 
   /** Applies the config that `read` gives. If it rejects, the old config is wholly in force. */
-  reload(read: () => Config | Promise<Config>): Promise<ReloadStatus> {
+  reload(read: () => Revision | Promise<Revision>): Promise<ReloadStatus> {
     return this.#turns.take(async () => {
       if (this.#leaving) throw new Error('the balancer is closed');
       const { logger } = this.#options;
       try {
-        const config = await read();
-        checkReload(this.#config, config, this.#engine);
-        const changes = describeChanges(this.#config, config);
-        await this.#apply(config, [() => this.#prepareControlSocket(config, true)]);
+        const next = await read();
+        checkReload(this.#revision.config, next.config, this.#transport.engine.name);
+        const changes = describeChanges(this.#revision.config, next.config);
+        const sockets = this.#listeners.ports.map(({ socket }) => socket);
+        this.#clashes.forget();
+        await this.#apply(next, this.#coordinator.phase === 'serving');
+        await this.#noteAbandoned(sockets);
+        await this.#settle();
         logger.info({ changes }, changes.length > 0 ? 'reloaded' : 'reloaded; nothing changed');
         return this.#record({ ok: true, at: new Date().toISOString(), changes, error: null });
       } catch (error) {
@@ -157,51 +170,40 @@ export class Balancer {
   }
 
   status(): Status {
-    const phase = this.#phase();
-    const { ports, missing } = this.#binds;
+    const { config, hash, fallback } = this.#revision;
+    const { engine } = this.#transport;
+    const { ports, missing } = this.#listeners;
     const { main, all } = this.#services;
-    const { ready, listen, connections, maxConnections, turningAway, backends } = main.status(
-      ports,
-      phase === 'stopping',
-    );
-    const waiting = phase === 'waiting' ? 'another program still holds its port' : null;
+    const stopping = this.#coordinator.phase === 'stopping';
     return {
       version: VERSION,
-      engine: this.#engine.name,
-      engineFallback: this.#engineFallback ?? null,
-      spliceDegraded: this.#engine.degraded(),
-      startedAt: this.#startedAt,
+      engine: engine.name,
+      engineFallback: this.#transport.fallback ?? null,
+      spliceDegraded: engine.degraded(),
+      startedAt: this.#coordinator.startedAt,
       pid: process.pid,
-      phase,
-      phaseReason: phase === 'standby' ? (this.#takeover?.reason ?? null) : waiting,
+      ...this.#coordinator.status,
       waitingFor: missing.map(formatEndpoint),
-      standbys: this.#takeover?.standbys ?? [],
-      ready,
-      listen,
+      abandoned: this.#abandoned.status,
       admin: ports.find(({ bind }) => bind.key === 'admin.listen')?.address ?? null,
-      connections,
-      maxConnections,
-      turningAway,
-      backends,
-      services: all.slice(1).map((service) => service.status(ports, phase === 'stopping')),
+      ...main.status(ports, stopping),
+      services: all.slice(1).map((service) => ({ name: service.name, ...service.status(ports, stopping) })),
       memory: this.#memory.status(),
       discovery: main.discovery,
+      unresolved: this.#services.unresolved,
+      configHash: hash,
       lastReload: this.#lastReload,
-      lastGoodConfig: this.#fallback ? { savedAt: this.#fallback.savedAt } : null,
-      stateDir: this.#config.stateDir ?? null,
-      controlSocket: this.#controlSocket.path,
+      lastGoodConfig: fallback ? { savedAt: fallback.savedAt } : null,
+      stateDir: config.stateDir ?? null,
+      stateDirHung: this.#dir?.hung ?? false,
+      controlSocket: this.#isStandby() ? null : this.#control.path,
       flags: this.#options.flags ?? null,
     };
   }
 
   /** The first half of `close`: hands what it can to a standby, and closes every port. */
   leave(): Promise<void> {
-    return (this.#leaving ??= (async () => {
-      this.#admin.statusChanged();
-      await this.#takeover?.leave();
-      await this.#binds.close(this.#takeover?.serving ?? true);
-      await this.#takeover?.sayGoodbye();
-    })());
+    return (this.#leaving ??= this.#coordinator.leave());
   }
 
   /** Stops listening, gives open connections `timeouts.shutdown` to finish, and frees everything. */
@@ -209,117 +211,59 @@ export class Balancer {
     const left = this.leave();
     return (this.#closing ??= this.#turns.take(async () => {
       await left;
-      await this.#services.close(this.#config.timeouts.shutdown * SHUTDOWN_GRACE_SHARE);
+      await this.#services.close(this.#revision.config.timeouts.shutdown * SHUTDOWN_GRACE_SHARE);
       clearImmediate(this.#review);
-      this.#controlSocket.close();
+      await this.#control.close();
       this.#admin.close();
       this.#memory.close();
-      this.#engine.close();
+      this.#transport.engine.close();
       this.#clock.close();
-      await Promise.all([this.#takeover?.close(), this.#drainsFile?.flushed()]);
+      await this.#dir?.flush();
     }));
   }
 
   /** Like `close`, but resets open connections now. */
   async destroy(): Promise<void> {
     const closed = this.close();
-    this.#takeover?.hurry();
+    this.#coordinator.notify({ type: 'give-up' });
     await this.#leaving;
     this.#services.destroy();
     return closed;
   }
 
-  #phase(): Status['phase'] {
-    if (this.#leaving) return 'stopping';
-    if (this.#takeover?.serving === false) return 'standby';
-    return this.#binds.taken.some(({ key }) => key === 'listen') ? 'waiting' : 'serving';
-  }
-
-  #record(result: ReloadStatus): ReloadStatus {
-    this.#admin.observer.reloaded(result);
-    return (this.#lastReload = result);
-  }
-
   /** Listens last, so that no client finds the port open before the backends are known. */
-  async #open(config: Config): Promise<void> {
-    const { logger, replace, fallback } = this.#options;
-    await this.#apply(config, []);
-    this.#services.drains = (await this.#drainsFile?.load()) ?? {};
+  async #open(): Promise<void> {
+    const { logger, replace, takeoverPrefix: prefix } = this.#options;
+    const { handover } = this.#transport.engine;
+    const { config, fallback } = this.#revision;
+    await this.#apply(this.#revision, false);
+    await this.#dir?.waitFor(
+      Promise.all([this.#clashes.load(), this.#saved?.load()]).then(() => this.#changed()),
+    );
     if (fallback) this.#record(failure(fallback.error));
-
-    this.#takeover = await this.#meetPeers();
-    await (this.#takeover?.join(replace) ?? this.#binds.serve(replace));
-    const phase = this.#phase();
-    this.#rolesChanged = false;
-    (await this.#prepareControlSocket(config, replace === undefined)).commit();
-    // A port that it was waiting for may have come free meanwhile.
-    if (phase !== this.#phase()) this.#rolesChanged = true;
-    for (const warning of this.#shortcomings()) logger.warn(warning);
-    this.#report();
-    this.#changed();
+    if (handover && prefix !== undefined)
+      await this.#coordinator.meetPeers(handover, this.#dir ?? new StateDir(dirname(prefix), logger), prefix);
+    await this.#coordinator.start();
+    if (!replace) (await this.#control.prepare(config.admin.socket, true)).commit();
+    for (const warning of shortcomings(config, this.#listeners.listens, this.#transport, this.#options))
+      logger.warn(warning);
+    await this.#settle();
   }
 
-  /** What the engine or the start line keeps the config from having. */
-  *#shortcomings(): Iterable<string> {
-    const { replace, takeoverPrefix, activated = [] } = this.#options;
-    if (this.#engineFallback !== undefined)
-      yield `falling back to the stream engine: ${this.#engineFallback}`;
-    const refuses = [this.#config, ...this.#config.services].some(
-      ({ whenAllDown }) => whenAllDown === 'refuse',
-    );
-    const lacks = [
-      ...(replace || this.#config.stateDir !== undefined
-        ? [`has no takeover or standby, so ${NO_EXCHANGE}`]
-        : []),
-      ...(refuses ? ["can't keep a port from other programs while it refuses clients"] : []),
-    ];
-    if (!this.#engine.handover && lacks.length > 0) yield `the stream engine ${lacks.join('; and it ')}`;
-    else if (replace && takeoverPrefix === undefined)
-      yield `a takeover needs --state-dir; without one, ${NO_EXCHANGE}`;
-    for (const socket of activated) {
-      if (this.#phase() === 'standby' || this.#binds.ports.some((port) => overlap(port.socket, socket)))
-        continue;
-      yield `systemd passed in ${formatEndpoint(socket)}, which the config doesn't list, so its clients get no answer`;
-    }
-  }
-
-  async #meetPeers(): Promise<Takeover | undefined> {
-    const { logger, takeoverPrefix } = this.#options;
-    const { handover } = this.#engine;
-    if (!handover || takeoverPrefix === undefined) return undefined;
-    const takeover = new (await import('./takeover/takeover.ts')).Takeover({
-      clock: this.#clock,
-      logger,
-      handover,
-      startedAt: this.#startedAt,
-      services: this.#services,
-      binds: this.#binds,
-      onChange: () => {
-        this.#admin.statusChanged();
-        this.#rolesChanged = true;
-        this.#changed();
-      },
-    });
-    takeover.configure(
-      this.#config,
-      this.#fallback && `its config was refused: ${errorMessage(this.#fallback.error)}`,
-    );
-    try {
-      await takeover.open(takeoverPrefix);
-      return takeover;
-    } catch (error) {
-      logger.warn(
-        `no takeover is possible, because ${dirname(takeoverPrefix)} can't hold its socket: ${errorMessage(error)}`,
-      );
-      return undefined;
-    }
-  }
-
-  async #apply(config: Config, steps: (() => Promise<PreparedChange>)[]): Promise<void> {
+  async #apply(revision: Revision, needsControlSocket: boolean): Promise<void> {
+    const { config } = revision;
+    const { liveness } = this.#options;
     const services = await this.#services.prepare(config);
-    const change = await prepareAll([() => Promise.resolve(services), ...steps]);
+    const change = await prepareAll([
+      () => Promise.resolve(services),
+      () => this.#control.prepare(config.admin.socket, needsControlSocket),
+    ]);
     try {
-      await this.#binds.configure([...services.listens, ...adminListens(config.admin, this.#admin)]);
+      await this.#listeners.configure([
+        ...services.listens,
+        ...adminListens(config.admin, this.#admin),
+        ...(liveness ? [livenessListen(liveness, this.#admin)] : []),
+      ]);
     } catch (error) {
       await change.abort();
       throw error;
@@ -327,80 +271,56 @@ export class Balancer {
       this.#changed();
     }
     change.commit();
-    this.#config = config;
-    this.#unproven = undefined;
-    if (config !== this.#fallback?.config) this.#fallback = undefined;
-    this.#options.onConfig?.(config);
+    this.#revision = revision;
+    this.#saved?.configure(undefined);
+    this.#options.onConfig?.(revision);
     await this.#services.configure();
-    if (this.#options.onProven && !this.#fallback) this.#unproven = config;
-    this.#takeover?.configure(config);
+    this.#saved?.configure(revision);
+    this.#coordinator.configure(revision);
     this.#changed();
   }
 
-  #prepareControlSocket(config: Config, required: boolean): Promise<PreparedChange> {
-    const serving = this.#phase() === 'serving';
-    return prepareControlSocket(this.#controlSocket, config, {
-      serving,
-      required,
-      logger: this.#options.logger,
-    });
-  }
-
-  /** A state kept from before a reload proves nothing about the new config, so only a probe counts. */
-  #prove(backend: string, ok: boolean): void {
-    const config = this.#unproven;
-    const found = this.#services.main.pool
-      .statuses()
-      .find(({ name, removed }) => name === backend && !removed);
-    if (!config || this.#phase() !== 'serving' || found?.state !== (ok ? 'ready' : 'unverified')) return;
-    this.#unproven = undefined;
-    this.#options.onProven?.(config);
-  }
-
-  /** Something has changed: a master's state, a drain, a port or this process's role. */
+  /** Something has changed: a master's state, a drain, a port or this process's phase. */
   #changed(): void {
     this.#review ??= setImmediate(() => {
       this.#review = undefined;
-      this.#takeover?.review();
-      if (this.#reportedPhase === undefined || this.#leaving) return;
-      void this.#binds.refresh();
-      if (this.#phase() !== 'standby') this.#drainsFile?.save(this.#services.drains);
-      if (this.#phase() !== this.#reportedPhase) this.#report();
-      else if (!this.#rolesChanged) return;
-      this.#rolesChanged = false;
-      void this.#turns.take(async () => {
-        if (!this.#leaving) (await this.#prepareControlSocket(this.#config, false)).commit();
-      });
+      const { accepting, phase } = this.#coordinator;
+      if (!this.#leaving) this.#services.endDrains();
+      this.#saved?.review({ accepts: accepting, allPorts: phase === 'serving' });
+      this.#coordinator.notify();
     });
   }
 
-  #report(): void {
-    const { version, engine, listen, admin, phase } = this.status();
+  /** Does what the present phase calls for. */
+  async #settle(): Promise<void> {
+    const { phase } = this.#coordinator;
+    if (phase === 'stopping') return;
+    await this.#control.claim(phase === 'serving');
+    const isNews = phase !== this.#reportedPhase;
     this.#reportedPhase = phase;
-    if (phase !== 'serving') return;
+    if (!isNews || phase !== 'serving') return;
+    const { version, engine, listen, admin } = this.status();
     this.#options.logger.info({ version, engine, listen, admin }, `listening on ${listen.join(', ')}`);
     this.#options.onServing?.();
   }
-}
 
-function checkReload(old: Config, next: Config, engine: Engine): void {
-  if (next.engine !== 'auto' && next.engine !== engine.name) {
-    throw new ConfigError(
-      `engine can't change while running: it is ${engine.name}; restart to use ${next.engine}`,
-    );
+  #isStandby(): boolean {
+    return ['standby', 'handing-over'].includes(this.#coordinator.phase);
   }
-  if (next.stateDir !== old.stateDir) {
-    throw new ConfigError(
-      `stateDir can't change while running: it is ${old.stateDir ?? 'unset'}; restart to change it`,
-    );
+
+  async #noteAbandoned(sockets: readonly SharedSocket[]): Promise<void> {
+    for (const address of await this.#abandoned.review(sockets, this.#listeners.listens))
+      this.#report('warn', `no longer listening on ${address}, which clients were using`);
   }
-  if (old.backends.length > 0 && next.backends.length === 0 && !next.discovery.dns) {
-    throw new ConfigError('the new config has no masters');
+
+  #report(level: Level, text: string): void {
+    this.#options.logger[level](text);
+    this.#admin.note(TONES[level], 'apilb', text);
   }
-  for (const { name, backends, inheritsBackends } of next.services) {
-    const had = old.services.some((each) => each.name === name && each.backends.length > 0);
-    if (had && backends.length === 0 && !inheritsBackends)
-      throw new ConfigError(`the new config has no masters for ${name}`);
+
+  #record(result: ReloadStatus): ReloadStatus {
+    this.#admin.observer.reloaded(result);
+    return (this.#lastReload = result);
   }
 }
 

@@ -3,6 +3,7 @@ import type { AddressInfo, Socket } from 'node:net';
 import { listen } from '../admin/control-socket.ts';
 import { covers, formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { errorCode, errorMessage } from '../base/errors.ts';
+import { loopbackAddress } from '../config/address.ts';
 import type { Acceptor, Engine, Listener } from '../transport/transport.ts';
 
 const CAUSES: Partial<Record<string, string>> = {
@@ -14,11 +15,11 @@ const CAUSES: Partial<Record<string, string>> = {
 };
 
 /** Names the address, the config key that asked for it and the likely cause. */
-export function bindError(error: unknown, endpoint: Endpoint, key: string): Error {
-  const code = errorCode(error);
-  const cause = CAUSES[code] ?? errorMessage(error);
-  const message = `cannot listen on ${formatEndpoint(endpoint)} (${key}): ${cause} (${code})`;
-  return Object.assign(new Error(message), { code });
+export function bindError(bind: Listen, code: string, cause: string): Error {
+  return Object.assign(
+    new Error(`cannot listen on ${formatEndpoint(bind)} (${bind.key}): ${cause} (${code})`),
+    { code },
+  );
 }
 
 /** An address as the config gives it, and who gets its clients. */
@@ -28,6 +29,8 @@ export interface Listen extends Endpoint {
   /** An acceptor gets links from the engine. A function gets Node's sockets. */
   readonly handler: Acceptor | ((socket: Socket) => void);
   readonly freeBind?: boolean;
+  /** No other process gets a copy of it, and the balancer runs without it if it must. */
+  readonly private?: boolean;
   /** Whether clients should be refused just now. */
   readonly refuses?: () => boolean;
 }
@@ -35,7 +38,7 @@ export interface Listen extends Endpoint {
 /** One socket to open. `localhost` needs two. */
 export interface Bind extends Listen {
   readonly ipv6Only: boolean;
-  /** The IPv6 half of `localhost`, which a host may lack. */
+  /** The half of `localhost` that a host may lack. */
   readonly optional: boolean;
 }
 
@@ -47,6 +50,8 @@ export interface SharedSocket extends Endpoint {
   readonly anyPortFor?: string | undefined;
   /** systemd owns it, and fails its unit if it is shut down. */
   readonly activated: boolean;
+  /** The config key that it serves, if its process said. */
+  readonly key?: string | undefined;
 }
 
 export function toBinds(listens: readonly Listen[]): Bind[] {
@@ -55,7 +60,7 @@ export function toBinds(listens: readonly Listen[]): Bind[] {
       ...each,
       host,
       ipv6Only: host === '::' && listens.some(({ host, port }) => port === each.port && !host.includes(':')),
-      optional: each.host === 'localhost' && host === '::1',
+      optional: each.host === 'localhost' && host !== loopbackAddress(),
     })),
   );
   // The kernel refuses a bind that a wider one covers, and the wider one serves both.
@@ -101,7 +106,7 @@ export class Port {
       await port.#open(engine, spare && (engine.handover?.dup(spare.fd) ?? spare.fd));
     } catch (error) {
       port.close(false);
-      throw bindError(error, bind, bind.key);
+      throw bindError(bind, errorCode(error), CAUSES[errorCode(error)] ?? errorMessage(error));
     }
     return port;
   }
@@ -119,6 +124,7 @@ export class Port {
       port: this.#number,
       ipv6Only,
       anyPortFor,
+      key,
       fd: this.#listener?.fd ?? -1,
       activated: this.#activated,
     };
@@ -132,10 +138,9 @@ export class Port {
     return this.#refusing;
   }
 
-  /** Starts or stops refusing, as the bind asks. `force` also undoes what another process did to the socket. */
-  async refresh(force: boolean): Promise<void> {
+  /** Starts or stops refusing, as the bind asks, and undoes what another process did to the socket. */
+  async refresh(): Promise<void> {
     const refusing = !this.#activated && (this.bind.refuses?.() ?? false);
-    if (refusing === this.#refusing && !force) return;
     await this.#listener?.setMode(refusing ? 'refusing' : 'accepting');
     if (this.#server) await this.#listener?.setMode('queueing');
     this.#refusing = refusing;

@@ -1,13 +1,14 @@
 import type { Logger } from 'pino';
 import type { PreparedChange } from '../base/change.ts';
 import type { Clock } from '../base/clock.ts';
+import type { Disk } from '../base/disk.ts';
 import type { Endpoint } from '../base/endpoint.ts';
 import type { Config, NamedService, ServiceConfig } from '../config/types.ts';
 import { Credentials } from '../credentials/credentials.ts';
 import { Discovery } from '../discovery/discovery.ts';
 import type { Member } from '../discovery/member.ts';
 import { SocketProbeConnection } from '../health/probe-connection.ts';
-import type { DiscoveryStatus } from '../model/discovery.ts';
+import type { DiscoveryStatus, UnresolvedName } from '../model/discovery.ts';
 import type { Observer } from '../model/events.ts';
 import type { ServiceStatus } from '../model/status.ts';
 import { Pool } from '../pool/pool.ts';
@@ -18,14 +19,19 @@ import type { Listen, Port } from './port.ts';
 /** The service that the top-level keys describe. */
 export const DEFAULT_SERVICE = 'default';
 
+export function countBackends(config: Config): number {
+  return [config, ...config.services].reduce((sum, { backends }) => sum + backends.length, 0);
+}
+
 export interface ServiceOptions {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly observer: Observer;
+  readonly stateDisk: Disk | undefined;
   readonly isOwnAddress: (target: Endpoint) => boolean;
   /** How many more connections it may take, if the whole process can hold `capacity`. */
   readonly room: (capacity: number) => number;
-  /** A master's state or drain has changed. */
+  /** A master's address, state or drain has changed. */
   readonly onChange: () => void;
   /** The default service, unless this is it. */
   readonly leader?: Service;
@@ -66,13 +72,30 @@ export class Service {
     return this.#options.leader ? `services.${this.name}.listen` : 'listen';
   }
 
-  /** Whether a master is usable, or null while none is and some have yet to be probed. */
+  /** Whether a current master is usable, or null while none is and some have yet to be probed. */
   get readiness(): boolean | null {
-    return this.pool.ready || (this.pool.statuses().some(({ state }) => state === 'unknown') ? null : false);
+    const current = this.pool.backends.filter(({ standing, dialable }) => standing === 'current' && dialable);
+    return (
+      current.some(({ usable }) => usable) ||
+      (current.some(({ state }) => state === 'unknown') ? null : false)
+    );
   }
 
   get discovery(): DiscoveryStatus[] {
     return this.#discovery?.status() ?? [];
+  }
+
+  get members(): readonly Member[] {
+    return this.#members;
+  }
+
+  /** Whether one of its masters' names is still waiting for its first answer. */
+  get lookingUp(): boolean {
+    return this.#discovery?.lookingUp ?? this.#options.leader?.lookingUp ?? false;
+  }
+
+  get unresolved(): UnresolvedName[] {
+    return this.#discovery?.unresolved ?? [];
   }
 
   listens(config: Config): Listen[] {
@@ -104,29 +127,31 @@ export class Service {
     this.#discovery ??= new Discovery({
       clock,
       logger,
+      stateDisk: this.#options.stateDisk,
       credentials: this.#credentials,
       backends: () => this.pool.statuses(),
       onMembers: (members) => {
         this.pool.reconcile((this.#members = members), this.#options.isOwnAddress);
         for (const [heir, port] of this.#heirs) heir.#inherit(members, port);
+        this.#options.onChange();
       },
     });
     const none = { kubernetes: false, interval: config.discovery.interval };
     await this.#discovery.configure(own ? { ...config, ...own, discovery: none } : config);
   }
 
-  status(allPorts: readonly Port[], stopping: boolean): ServiceStatus {
+  status(allPorts: readonly Port[], stopping: boolean): Omit<ServiceStatus, 'name'> {
     const ports = allPorts.filter(({ bind }) => bind.key === this.key);
     const { connections, limit, admission } = this.proxy;
     const full = admission.full ? `it is at maxConnections (${limit}), or out of descriptors` : null;
     return {
-      name: this.name,
       ready: !stopping && ports.length > 0 && this.pool.ready,
       listen: ports.map(({ address }) => address),
       connections,
       maxConnections: limit,
       turningAway: ports.some(({ refusing }) => refusing) ? 'no master accepts connections' : full,
       backends: this.pool.statuses(),
+      drains: this.pool.drains.map(({ name, since, until = null }) => ({ name, since, until })),
     };
   }
 
@@ -147,12 +172,12 @@ export class Service {
 
   /** Two apiservers on one host are one master on any other port. */
   #inherit(members: readonly Member[], port: number): void {
-    const distinct = members.filter(
-      ({ addresses }, index) =>
-        !members
-          .slice(0, index)
-          .some((earlier) => earlier.addresses.some((each) => addresses.includes(each))),
-    );
+    const seen = new Set<string>();
+    const distinct = members.filter(({ addresses }) => {
+      const isNew = !addresses.some((each) => seen.has(each));
+      for (const each of addresses) seen.add(each);
+      return isNew;
+    });
     this.pool.reconcile(
       distinct.map((member) => ({ ...member, port })),
       this.#options.isOwnAddress,
@@ -161,7 +186,7 @@ export class Service {
 
   #setLimits(config: Config): void {
     const { maxConnections, maxConnectionsIsDefault, allow, maxConnectionsPerClient } = this.#config;
-    const probed = [config, ...config.services].reduce((sum, { backends }) => sum + backends.length, 0);
+    const probed = countBackends(config);
     const resources = measureResources();
     const { limit, why } = fitConnections(maxConnections, probed, resources);
     const lowering = `from ${maxConnections} to ${limit}`;

@@ -1,16 +1,18 @@
 import type { Logger } from 'pino';
 import type { AdminServer } from '../admin/server.ts';
 import { prepareAll, type PreparedChange } from '../base/change.ts';
-import type { Clock } from '../base/clock.ts';
+import type { Clock, Timer } from '../base/clock.ts';
+import type { Disk } from '../base/disk.ts';
 import { isOwnAddress, type Endpoint } from '../base/endpoint.ts';
 import type { Config } from '../config/types.ts';
+import type { UnresolvedName } from '../model/discovery.ts';
 import type { Observer } from '../model/events.ts';
+import type { DrainOrder } from '../pool/drain-orders.ts';
 import type { Pool } from '../pool/pool.ts';
+import { descriptorLimit, fitConnections } from '../proxy/limits.ts';
 import type { Listen } from './port.ts';
-import { DEFAULT_SERVICE, Service } from './service.ts';
-
-/** The masters that are drained by command, for each service. */
-export type Drains = Readonly<Record<string, Pool['drains']>>;
+import { countBackends, DEFAULT_SERVICE, Service } from './service.ts';
+import type { Drains } from './state/shapes.ts';
 
 /** What each service knows of its masters. */
 export type Snapshot = Readonly<Record<string, ReturnType<Pool['snapshot']>>>;
@@ -18,12 +20,16 @@ export type Snapshot = Readonly<Record<string, ReturnType<Pool['snapshot']>>>;
 /** Of the connections that the process can hold, the part that only the default service may use. */
 const DEFAULT_SERVICE_SHARE = 0.1;
 
+/** A drain ends by the wall clock, which can jump, so it is looked at this often. */
+const DRAIN_CHECK_MS = 10_000;
+
 export interface ServicesOptions {
   readonly clock: Clock;
   readonly logger: Logger;
-  readonly admin: Pick<AdminServer, 'observerFor' | 'forgetService'>;
+  readonly admin: Pick<AdminServer, 'observerFor' | 'forgetService' | 'note'>;
   /** Of the default service. */
   readonly observer: Observer;
+  readonly stateDisk: Disk | undefined;
   readonly onChange: () => void;
 }
 
@@ -34,11 +40,14 @@ export interface ServicesChange extends PreparedChange {
 /** The default service and those of `services`, changed together or not at all. */
 export class Services {
   readonly main: Service;
+  /** How many connections the descriptor limit can hold, as of the last config. */
+  descriptorCapacity = { limit: Infinity, descriptors: Infinity };
   readonly #options: ServicesOptions;
   /** Removed by a reload, and finishing their connections. */
   readonly #retiring = new Map<Service, Promise<void>>();
   #others: readonly Service[] = [];
   #config: Config;
+  #drainTimer: Timer | undefined;
 
   constructor(config: Config, options: ServicesOptions) {
     this.#config = config;
@@ -56,6 +65,16 @@ export class Services {
 
   get withRetiring(): Service[] {
     return [...this.all, ...this.#retiring.keys()];
+  }
+
+  get connections(): number {
+    return this.withRetiring.reduce((sum, { proxy }) => sum + proxy.connections, 0);
+  }
+
+  get unresolved(): UnresolvedName[] {
+    return [
+      ...new Map(this.all.flatMap(({ unresolved }) => unresolved).map((each) => [each.name, each])).values(),
+    ];
   }
 
   named(name: string | undefined): Service | undefined {
@@ -96,6 +115,12 @@ export class Services {
   }
 
   async configure(): Promise<void> {
+    const descriptors = descriptorLimit();
+    const { limit } = fitConnections(Infinity, countBackends(this.#config), {
+      descriptors,
+      memoryBytes: Infinity,
+    });
+    this.descriptorCapacity = { limit, descriptors };
     for (const service of this.all) await service.configure(this.#config);
   }
 
@@ -115,6 +140,27 @@ export class Services {
     if (JSON.stringify(drains) === JSON.stringify(this.drains)) return;
     const lists = new Map(Object.entries(drains));
     for (const { name, pool } of this.all) pool.restoreDrains(lists.get(name) ?? []);
+    this.#options.onChange();
+  }
+
+  /** Lifts the drains whose time is up, and comes back for the others. Call it when one may have changed. */
+  endDrains(): void {
+    const { clock, logger, admin, onChange } = this.#options;
+    const now = Date.now();
+    const leftMs = ({ until }: DrainOrder): number =>
+      until === undefined ? Infinity : Date.parse(until) - now;
+    for (const { pool } of this.all) {
+      const ended = pool.drains.filter((order) => leftMs(order) <= 0);
+      if (ended.length === 0) continue;
+      pool.restoreDrains(pool.drains.filter((order) => !ended.includes(order)));
+      for (const { name } of ended) {
+        logger.info({ backend: name }, `no longer draining ${name}: its time is up`);
+        admin.note('info', name, 'undrained, as its time is up');
+      }
+    }
+    const nextMs = Math.min(...this.all.flatMap(({ pool }) => pool.drains.map(leftMs)));
+    this.#drainTimer?.cancel();
+    if (nextMs < Infinity) this.#drainTimer = clock.after(Math.min(nextMs, DRAIN_CHECK_MS), onChange);
   }
 
   snapshot(): Snapshot {
@@ -131,6 +177,7 @@ export class Services {
   }
 
   async close(graceMs: number): Promise<void> {
+    this.#drainTimer?.cancel();
     const deadline = this.#options.clock.after(graceMs, () => this.destroy());
     await Promise.all([...this.all.map((service) => service.close(graceMs)), ...this.#retiring.values()]);
     deadline.cancel();

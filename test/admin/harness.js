@@ -8,7 +8,7 @@ import { join } from 'node:path';
 import { ControlSocket } from '../../src/admin/control-socket.ts';
 import { AdminServer } from '../../src/admin/server.ts';
 import { adminListens } from '../../src/runtime/control.ts';
-import { BindSet } from '../../src/runtime/bind-set.ts';
+import { Listeners } from '../../src/runtime/listeners.ts';
 import { openEngine } from '../../src/transport/select.ts';
 import { FakeClock } from '../support/fake-clock.js';
 import { backend, sampleStatus } from './samples.js';
@@ -28,10 +28,15 @@ export function shortFolder(t) {
 export async function startAdmin(t, config = {}, control = {}) {
   const clock = new FakeClock();
   const status = sampleStatus();
-  const server = new AdminServer({ clock, control, status: () => status, lostLogLines: () => 7 });
+  const server = new AdminServer({
+    clock,
+    control: { connections: () => [], ...control },
+    status: () => status,
+    lostLogLines: () => 7,
+  });
   const logger = { info() {}, warn() {} };
   const { engine } = openEngine('auto', logger.warn);
-  const binds = new BindSet({ engine, clock, logger, activated: [], peerSockets: () => [], onOpened() {} });
+  const binds = new Listeners({ engine, clock, logger, activated: [], onOpened() {} });
   const socket = new ControlSocket((client) => server.serveControl(client));
   let closed;
   const admin = {
@@ -40,7 +45,7 @@ export async function startAdmin(t, config = {}, control = {}) {
       return binds.ports.find(({ bind }) => bind.key === 'admin.listen')?.address ?? null;
     },
     close: () =>
-      (closed ??= binds.close(true).then(() => [socket, server, engine].forEach((part) => part.close()))),
+      (closed ??= binds.close().then(() => [socket, server, engine].forEach((part) => part.close()))),
   };
   t.teardown(() => admin.close());
   async function apply(next) {

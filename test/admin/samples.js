@@ -34,6 +34,7 @@ export function service(changes = {}) {
     maxConnections: 20_000,
     turningAway: null,
     backends: [backend('m1'), backend('m2')],
+    drains: [],
     ...changes,
   };
 }
@@ -55,6 +56,11 @@ export function sampleStatus(changes = {}) {
     services: [],
     discovery: [],
     standbys: [],
+    handingOver: [],
+    abandoned: [],
+    unresolved: [],
+    configHash: '0123456789abcdef',
+    stateDirHung: false,
     memory: { budgetBytes: 64 << 20, usedBytes: 0, stalled: 0, shed: 0, lastShedAt: null },
     ...changes,
   };

@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import { isIP } from 'node:net';
 import fc from 'fast-check';
 import t from 'tap';
-import { formatCache, parseCache } from '../../src/discovery/cache.ts';
+import { formatState, parseState } from '../../src/base/state-file.ts';
+import { parseCache } from '../../src/discovery/cache.ts';
 import { parseHosts } from '../../src/discovery/hosts-file.ts';
 import { masterAt, mastersInEndpoints, mastersInSlice } from '../../src/discovery/master-list.ts';
 import { SAVED_FORMS, slice, startDiscovery } from './harness.js';
@@ -62,7 +63,9 @@ const master = fc
   .map(([host, port, sources]) => ({ ...masterAt(host, port), sources }));
 
 t.test('a cache reads back as it was written', async (t) => {
-  holds(t, fc.array(master), (masters) => assert.deepEqual(parseCache(formatCache(masters)), masters));
+  holds(t, fc.array(master), (masters) =>
+    assert.deepEqual(parseState(formatState({ masters }), parseCache), { masters }),
+  );
 });
 
 t.test('a damaged cache gives masters or an error that says what is wrong', async (t) => {
@@ -73,10 +76,11 @@ t.test('a damaged cache gives masters or an error that says what is wrong', asyn
     fc.nat(8),
     fc.oneof(fc.string(), fc.json()),
     (masters, at, cut, patch) => {
-      const text = formatCache(masters);
+      const text = formatState({ masters });
       let read;
       try {
-        read = parseCache(text.slice(0, at % text.length) + patch + text.slice((at % text.length) + cut));
+        const damaged = text.slice(0, at % text.length) + patch + text.slice((at % text.length) + cut);
+        read = parseState(damaged, parseCache).masters;
       } catch (error) {
         return /^(it isn't JSON|its version|masters)/.test(error.message);
       }

@@ -17,19 +17,20 @@ function pod(flags = {}) {
   return { metadata, spec, container, values, mountOf, hostPaths };
 }
 
-for (const flags of [{}, { master: true }, { kubeletCert: true }]) {
+for (const flags of [{}, { master: true }, { kubeletCert: true }, { asRoot: true }]) {
+  const isRoot = Boolean(flags.kubeletCert ?? flags.asRoot);
   t.test(`the pod is critical, bounded and locked down with ${JSON.stringify(flags)}`, async (t) => {
     const { spec, container, values, mountOf } = pod(flags);
     t.hasStrict(spec, {
       hostNetwork: true,
       priorityClassName: 'system-node-critical',
       priority: 2000001000,
-      securityContext: { seccompProfile: { type: 'RuntimeDefault' }, runAsNonRoot: !flags.kubeletCert },
+      securityContext: { seccompProfile: { type: 'RuntimeDefault' }, runAsNonRoot: !isRoot },
     });
     t.strictSame(container.securityContext, {
       allowPrivilegeEscalation: false,
       readOnlyRootFilesystem: true,
-      capabilities: { drop: ['ALL'] },
+      capabilities: { drop: ['ALL'], ...(isRoot && { add: ['CHOWN', 'DAC_OVERRIDE'] }) },
     });
     t.hasStrict(container, { image: IMAGE, command: undefined });
     t.strictSame(container.resources.limits, { memory: '128Mi' });
@@ -41,6 +42,8 @@ for (const flags of [{}, { master: true }, { kubeletCert: true }]) {
       t.hasStrict(mountOf(values(flag)[0]), { readOnly: false, hostPath }, `${flag} is on the node`);
     }
     t.equal(spec.containers.length, 1);
+    t.ok(mountOf(values('--config')[0]).readOnly && mountOf(values('--hosts-file')[0]).readOnly);
+    if (isRoot) return t.equal(spec.initContainers, undefined, 'the state directory keeps its owner');
     t.hasStrict(spec.initContainers, [
       {
         args: ['chown-state', '/var/lib/apilb', String(spec.securityContext.runAsUser)],
@@ -48,19 +51,19 @@ for (const flags of [{}, { master: true }, { kubeletCert: true }]) {
       },
     ]);
     t.same(spec.initContainers[0].volumeMounts, [{ name: 'state', mountPath: '/var/lib/apilb' }]);
-    t.ok(mountOf(values('--config')[0]).readOnly && mountOf(values('--hosts-file')[0]).readOnly);
   });
 }
 
-t.test('liveness tolerates a minute, at a loopback port that the config cannot move', async (t) => {
-  for (const [adminListen, pinned, host, port] of [
-    [undefined, '127.0.0.1:6445', '127.0.0.1', 6445],
-    ['0.0.0.0:9445', '0.0.0.0:9445', '127.0.0.1', 9445],
-    ['[::]', '[::]:6445', '::1', 6445],
+t.test("liveness tolerates a minute, at a loopback port that is the pod's own", async (t) => {
+  for (const [flags, listen, host, port] of [
+    [{}, '127.0.0.1:29854', '127.0.0.1', 29854],
+    [{ adminListen: '0.0.0.0:9445' }, '127.0.0.1:29854', '127.0.0.1', 29854],
+    [{ adminListen: '[::]' }, '[::1]:29854', '::1', 29854],
+    [{ livenessListen: '127.0.0.2:7000' }, '127.0.0.2:7000', '127.0.0.2', 7000],
   ]) {
-    const { container, values } = pod({ adminListen });
+    const { container, values } = pod(flags);
     const { httpGet, periodSeconds, failureThreshold } = container.livenessProbe;
-    t.same(values('--admin-listen'), [pinned]);
+    t.same(values('--liveness-listen'), [listen]);
     t.same(httpGet, { host, port, path: '/livez' });
     t.ok(periodSeconds * (failureThreshold - 1) >= 60);
   }
@@ -86,11 +89,13 @@ t.test("a service's listener is passed on, and leaves the default service's alon
 });
 
 t.test(
-  'two pods differ only in name, and claim no host port that would keep one from starting',
+  'two pods differ only in name and liveness port, and claim no host port that would keep one from starting',
   async (t) => {
     const [first, second] = [pod(), pod({ name: 'apilb-0.2.0' })];
     t.same([first.metadata.name, second.metadata.name], ['apilb', 'apilb-0.2.0']);
-    t.strictSame(first.spec, second.spec);
+    const ports = [first, second].map(({ container }) => container.livenessProbe.httpGet.port);
+    t.not(ports[0], ports[1]);
+    t.equal(JSON.stringify(first.spec).replaceAll(ports[0], ports[1]), JSON.stringify(second.spec));
     t.equal(first.container.ports, undefined);
   },
 );
@@ -180,7 +185,10 @@ t.test('flags that would give a broken or unsafe pod are refused, with the cause
     [{ listen: ['0.0.0.0:443'] }, /^--listen: the pod has no capabilities/],
     [{ listen: ['6445'] }, /is the admin port/],
     [{ adminListen: 'off' }, /^--admin-listen: expected an IP address/],
-    [{ adminListen: '192.0.2.1:6445' }, /liveness goes to loopback/],
+    [{ adminListen: '192.0.2.1:6445' }, /^--admin-listen: the pod is asked on loopback/],
+    [{ livenessListen: '192.0.2.1:7000' }, /^--liveness-listen: the pod is asked on loopback/],
+    [{ livenessListen: '6445' }, /^--liveness-listen: port 6445 is in use/],
+    [{ asRoot: true, configDir: '/etc/kubernetes' }, /^--config-dir: .* CA key/],
     [{ memory: '64Mi' }, /^--memory: expected 128Mi or more/],
     [{ memory: '256' }, /in Mi or Gi/],
     [{ caFile: '/etc/ca.crt' }, /need --kubelet-cert/],

@@ -1,21 +1,18 @@
-import { existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { spawnSync } from 'node:child_process';
+import { mkdirSync, statSync, writeFileSync } from 'node:fs';
 import t from 'tap';
+import { Disk } from '../../src/base/disk.ts';
 import { ask } from '../admin/harness.js';
 import { echo, freePort, serve } from '../support/sockets.js';
 import { request, startSite } from '../support/takeover.js';
 import { until } from '../support/wait.js';
-
-const stored = (site) => {
-  const path = `${site.stateDir}/last-good.json`;
-  return existsSync(path) ? readFileSync(path, 'utf8') : '';
-};
 
 t.test('a refused config starts on the last one that had a usable master, and drains survive', async (t) => {
   const site = await startSite(t);
   t.match(await site.spawn('backedns: [m1]').ended, { code: 2, stderr: /backedns/ }, 'nothing is stored yet');
 
   const first = await site.start();
-  const good = await until(() => stored(site));
+  const good = await until(() => site.stored('last-good.json'));
   t.equal((await ask(`${site.stateDir}/control.sock`, '/drain?name=m1&force=true', 'POST')).code, 200);
   first.write({
     backends: [{ name: 'm1', address: site.origin.address }],
@@ -24,7 +21,7 @@ t.test('a refused config starts on the last one that had a usable master, and dr
   first.child.kill('SIGHUP');
   await site.servedBy(first, ({ ready, lastReload }) => lastReload?.ok && !ready);
   await first.stop();
-  t.equal(stored(site), good, 'a config that never passed a probe is not stored');
+  t.equal(site.stored('last-good.json'), good, 'a config that never passed a probe is not stored');
   for (const [name, mode] of [
     ['', 0o700],
     ['last-good.json', 0o600],
@@ -43,7 +40,7 @@ t.test('a refused config starts on the last one that had a usable master, and dr
   t.equal(await request(site.port), 'ok');
   typo.write({ stateDir: site.stateDir, balance: 'first' });
   typo.child.kill('SIGHUP');
-  await until(() => stored(site).includes('first'));
+  await until(() => site.stored('last-good.json').includes('first'));
   t.match(await site.status(), { lastGoodConfig: null, lastReload: { ok: true } });
   await typo.stop();
 
@@ -56,7 +53,7 @@ t.test('an HAProxy file is stored too', async (t) => {
   const text = `listen api\n mode tcp\n bind 127.0.0.1:${site.port}\n server m1 ${site.origin.address} check\n`;
   const args = ['--state-dir', site.stateDir, '--admin-listen', 'off'];
   const first = await site.start(text, { args });
-  await until(() => stored(site));
+  await until(() => site.stored('last-good.json'));
   await first.stop();
   await site.start(text.replace('bind', 'bnid'), { args });
   t.equal(await request(site.port), 'ok');
@@ -72,7 +69,7 @@ t.test('a damaged or unusable state directory is only a warning', async (t) => {
   for (const name of [/ignoring .*last-good/, /ignoring .*drains/, /control socket/]) {
     t.equal((await damaged.logged(name)).level, 'warn');
   }
-  await until(() => stored(site).includes('savedAt'));
+  await until(() => site.stored('last-good.json').includes('savedAt'));
   await damaged.stop();
 
   const unusable = await site.start(
@@ -81,4 +78,50 @@ t.test('a damaged or unusable state directory is only a warning', async (t) => {
   );
   t.equal((await unusable.logged(/can't write .*last-good/)).level, 'warn');
   t.equal(await request(site.port), 'ok');
+});
+
+/** Mounts a FUSE file system whose server never answers, so that every call on it hangs. */
+const onHungDisk = (folder) => [
+  ...['unshare', '--user', '--map-root-user', '--mount', 'sh', '-c'],
+  'exec 9<>/dev/fuse && mount -ic -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 hung "$0" && exec "$@"',
+  folder,
+];
+
+t.test('a state directory whose disk hangs costs a warning, and no start, reload or stop', async (t) => {
+  const site = await startSite(t);
+  mkdirSync(site.stateDir);
+  const wrap = onHungDisk(site.stateDir);
+  if (spawnSync(wrap[0], [...wrap.slice(1), 'true']).status !== 0) return t.skip('needs FUSE and unshare');
+  const hostsFile = `${site.folder}/hosts`;
+  writeFileSync(hostsFile, '127.0.0.1 m1.infra.local all.infra.local\n');
+  const config = {
+    backends: ['m1'],
+    backendPort: site.origin.port,
+    resolver: { hostsFile, nameservers: [] },
+    discovery: { dns: 'all.infra.local' },
+  };
+  const lb = await site.start(config, { wrap });
+  t.equal((await lb.logged(/disk of .* isn't answering/)).level, 'warn');
+  t.equal(await request(site.port), 'ok');
+  for (let reloads = 0; reloads < 5; reloads++) {
+    lb.write({ ...config, maxConnections: 100 + reloads });
+    lb.child.kill('SIGHUP');
+    await site.servedBy(lb, ({ maxConnections }) => maxConnections === 100 + reloads);
+  }
+  t.match(await site.status(), { stateDirHung: true, ready: true });
+  t.match((await lb.stop()).stdout, /"stopped"/);
+});
+
+t.test('a disk that comes back runs what was waiting, in order', async (t) => {
+  const done = [];
+  const disk = new Disk('/state', { warn: (text) => done.push(text) });
+  let wake;
+  const stuck = disk.run(() => new Promise((resolve) => (wake = resolve)));
+  const next = disk.run(async () => done.push('next'));
+  t.equal(await disk.waitFor(stuck), undefined);
+  t.match([disk.hung, done], [true, [/isn't answering/]]);
+  wake();
+  await next;
+  t.equal(await disk.waitFor(disk.run(async () => 'answer')), 'answer');
+  t.same([disk.hung, done.slice(1)], [false, ['next']]);
 });

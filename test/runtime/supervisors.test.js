@@ -59,8 +59,9 @@ for _ in range(2):
     print(notify.recv(99).decode(), child.wait())
 `;
 
+const skip = spawnSync('python3', ['-V']).status !== 0 && 'needs python3';
+
 for (const engine of ['splice', 'stream']) {
-  const skip = spawnSync('python3', ['-V']).status !== 0 && 'needs python3';
   t.test(
     `${engine}: activated sockets queue clients across a restart, and systemd is notified`,
     { skip },
@@ -72,3 +73,27 @@ for (const engine of ['splice', 'stream']) {
     },
   );
 }
+
+/** Plays systemd, which makes a socket blocking whenever it passes it on, and so for every process that has it. */
+const BLOCKING_SYSTEMD = `
+import os, socket, subprocess, sys
+address = ('127.0.0.1', int(sys.argv[1]))
+held = socket.create_server(address)
+command = ['sh', '-c', 'LISTEN_PID=$$ exec "$@"', 'sh'] + sys.argv[2:]
+child = subprocess.Popen(command, env=dict(os.environ, LISTEN_FDS='1'), pass_fds=[3], stdout=subprocess.DEVNULL)
+try:
+    for _ in range(10):
+        clients = [socket.create_connection(address, 30) for _ in range(20)]
+        for each in clients: each.send(b'x')
+        print(len([each.recv(1) for each in clients]))
+        os.set_blocking(3, True)
+finally:
+    child.kill()
+`;
+
+t.test('an activated socket that has been made blocking stalls nobody', { skip }, async (t) => {
+  const site = await startSite(t);
+  const wrap = ['python3', '-c', BLOCKING_SYSTEMD, site.port];
+  const { stdout, stderr } = await site.spawn({}, { args: [], wrap }).ended;
+  t.equal(stdout + stderr, '20\n'.repeat(10));
+});

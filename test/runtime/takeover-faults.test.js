@@ -146,3 +146,16 @@ t.test(
     t.equal(await queued, 'ok');
   },
 );
+
+t.test('a newcomer gets the port of a process that hangs from a standby', async (t) => {
+  const site = await startSite(t);
+  const standby = await site.start();
+  const serving = await site.start();
+  await site.servedBy(serving, ({ standbys }) => standbys.length === 1);
+  for (const each of [standby, serving]) each.child.kill('SIGSTOP');
+  const newcomer = site.spawn();
+  await newcomer.logged(/waiting for it/);
+  standby.child.kill('SIGCONT');
+  await site.servedBy(newcomer);
+  t.equal(await request(site.port), 'ok');
+});

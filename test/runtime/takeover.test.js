@@ -1,6 +1,6 @@
+import { spawn } from 'node:child_process';
 import { readdirSync, statSync } from 'node:fs';
 import t from 'tap';
-import { objection } from '../../src/runtime/takeover/election.ts';
 import { runCli } from '../support/cli.js';
 import { collect, descriptors, dial, echo, freePort, pattern, serve } from '../support/sockets.js';
 import { openWatches, request, startRequests, startSite, startStream } from '../support/takeover.js';
@@ -9,6 +9,12 @@ import { until } from '../support/wait.js';
 if (process.platform !== 'linux') t.plan(0, 'takeover needs the splice engine');
 
 const holding = (count) => (status) => status.connections >= count;
+
+function idleProcess(t) {
+  const child = spawn('sleep', ['300']);
+  t.teardown(() => child.kill());
+  return child;
+}
 
 t.test('connections follow each successor and come back, and no byte is lost or repeated', async (t) => {
   const site = await startSite(t);
@@ -47,11 +53,11 @@ t.test('connections follow each successor and come back, and no byte is lost or 
   watches.close();
   t.ok(await until(() => descriptors('socket', fourth.child.pid) < 15), 'no copy of a socket is left');
   await fourth.stop();
-  t.same(readdirSync(site.stateDir), ['last-good.json']);
+  t.same(readdirSync(site.stateDir), ['addresses.json', 'last-good.json']);
 });
 
 t.test(
-  'a successor may have other listeners, masters and services; drains and commands follow it',
+  'with -sf, a successor may have other listeners, masters and services; drains and commands follow it',
   async (t) => {
     const site = await startSite(t);
     const [other, dropped, added, joinPort, admin] = [
@@ -69,18 +75,28 @@ t.test(
     t.equal((await runCli(['drain', 'm2', '--force', '--state-dir', site.stateDir])).code, 0);
     const watches = await Promise.all([site.port, dropped, joinPort].map((port) => openWatches(t, port, 2)));
 
-    const next = await site.start({
-      listen: [`0.0.0.0:${site.port}`, `127.0.0.1:${added}`],
-      backends: backends('m2'),
-    });
-    const { backends: now } = await site.servedBy(next, holding(4));
+    const next = await site.start(
+      { listen: [`0.0.0.0:${site.port}`, `127.0.0.1:${added}`], backends: backends('m2') },
+      // The process that it is told to stop is a stand-in, so that the old one stays to take back.
+      { args: ['--state-dir', site.stateDir, '-sf', String(idleProcess(t).pid)] },
+    );
+    const {
+      backends: now,
+      handingOver,
+      abandoned,
+    } = await site.servedBy(next, (status) => holding(4)(status) && status.handingOver[0]?.connections === 2);
+    t.match(handingOver, [{ pid: old.child.pid }], "the dropped service's connections stay behind");
+    t.same(
+      abandoned.map(({ address }) => address).sort(),
+      [dropped, joinPort].map((port) => `127.0.0.1:${port}`).sort(),
+    );
     t.match(now, [
       { name: 'm2', drained: true },
       { name: 'm1', removed: true, connections: 4 },
     ]);
     t.match(
       await site.status(admin),
-      { phase: 'standby', ready: false, listen: [] },
+      { phase: 'handing-over', ready: false, listen: [] },
       'its own admin port stays',
     );
     t.equal(await request(site.port, '127.0.0.2'), 'ok');
@@ -145,21 +161,6 @@ t.test('a successor that keeps crashing is held back, and is still the last reso
   await old.stop();
   await site.servedBy(held);
   t.equal(await watches(), 3);
-
-  const self = (minutes, build = 'b') => ({
-    build,
-    startedAt: new Date(minutes * 60_000).toISOString(),
-    ready: {},
-  });
-  const witness = {
-    priority: 1,
-    serving: true,
-    ready: {},
-    crashes: [0, 1, 2].map((at) => ({ build: 'b', at })),
-  };
-  t.match(objection(self(1), undefined, [witness]), 'crashed');
-  t.equal(objection(self(31), undefined, [witness]), undefined, 'a much later start gets another chance');
-  t.equal(objection(self(1, 'c'), undefined, [witness]), undefined);
 });
 
 t.test('two that start together agree on one', async (t) => {

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -53,7 +53,31 @@ export async function startSite(t) {
       const now = await status();
       return now?.pid === child.pid && now.phase === 'serving' && check(now) && now;
     }, `process ${child.pid} to serve and ${check}`);
-  return { folder, stateDir, origin, port, admin, spawn, start, status, servedBy };
+  /** The texts of the page's events, newest first. */
+  const events = async () =>
+    (await (await fetch(`http://127.0.0.1:${admin}/history`)).json()).events.map(({ text }) => text);
+  const stored = (name) =>
+    existsSync(join(stateDir, name)) ? readFileSync(join(stateDir, name), 'utf8') : '';
+  /** Options for `spawn` that run `script` in the process before apilb. */
+  function preloading(script) {
+    const file = join(folder, `${started.length}.cjs`);
+    writeFileSync(file, script);
+    return { env: { ...process.env, NODE_OPTIONS: `--require=${file}` } };
+  }
+  return {
+    folder,
+    stateDir,
+    origin,
+    port,
+    admin,
+    spawn,
+    start,
+    status,
+    servedBy,
+    events,
+    stored,
+    preloading,
+  };
 }
 
 /** One short connection through an echoing master. Gives `ok`, or what went wrong. */

@@ -2,12 +2,13 @@ import { errorMessage } from '../../base/errors.ts';
 import { ConfigError } from '../../config/error.ts';
 import type { Config } from '../../config/types.ts';
 import { loadAdmin, loadConfig, type ConfigFlags } from '../../importers/load.ts';
-import { loadLastGood } from '../../runtime/state-dir.ts';
+import { StateDir } from '../../runtime/state/directory.ts';
+import { loadLastGood } from '../../runtime/state/last-good.ts';
 import { fetchStatus } from '../remote/client.ts';
 import { locateStatus } from '../remote/locate.ts';
 import { diagnose } from './diagnose.ts';
 import { about, render, type Finding } from './finding.ts';
-import { checkRunningConfig, findRunning, isInAnotherContainer, type Running } from './running.ts';
+import { checkRunning, findRunning, isInAnotherContainer, type Running } from './running.ts';
 
 interface Subject {
   readonly flags: ConfigFlags;
@@ -44,7 +45,9 @@ async function configToCheck({ flags, running }: Subject): Promise<{ config: Con
     for (const note of notes) process.stderr.write(`${note}\n`);
     return { config };
   } catch (error) {
-    const stored = running?.stateDir ? await loadLastGood(running.stateDir, flags) : undefined;
+    const quiet = { warn: () => undefined };
+    const stored =
+      running?.stateDir && (await loadLastGood(new StateDir(running.stateDir, quiet), flags, quiet));
     if (!stored || !(error instanceof ConfigError)) throw error;
     return { config: stored.config, refusal: error.message };
   }
@@ -59,7 +62,7 @@ export async function doctor({ json, ...given }: ConfigFlags & { json?: boolean 
     const remedy = 'Correct it. The findings below are for the last good config.';
     findings.push(about('config', 'config').error(refusal, remedy));
   }
-  findings.push(...(running ? checkRunningConfig(running) : []), ...(await diagnose(config, running)));
+  findings.push(...(running ? checkRunning(running) : []), ...(await diagnose(config, running)));
   const ok = findings.every(({ level }) => level !== 'error');
   process.stdout.write(`${json ? JSON.stringify({ ok, findings }, null, 2) : render(findings)}\n`);
   return refusal === undefined ? Number(!ok) : 2;

@@ -1,15 +1,14 @@
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
-import { readdir, readFile, readlink } from 'node:fs/promises';
 import { createServer } from 'node:net';
-import { basename } from 'node:path';
 import { formatEndpoint, overlap, type Endpoint } from '../../base/endpoint.ts';
 import { errorCode } from '../../base/errors.ts';
-import { parseListen } from '../../config/address.ts';
+import { dialledHost, parseListen } from '../../config/address.ts';
 import type { Config } from '../../config/types.ts';
 import type { MasterAddress } from '../../discovery/member.ts';
+import { holdersOf, socketsOn } from '../../runtime/socket-table.ts';
 import { about, type Finding } from './finding.ts';
-import { dialable, isOnThisHost, type Running } from './running.ts';
+import { isOnThisHost, type Running } from './running.ts';
 
 const RANCHER_PORT = 6444;
 const RANCHER_REMEDY =
@@ -17,53 +16,11 @@ const RANCHER_REMEDY =
 const TWO_LAYOUTS =
   'Give the balancer and the apiservers different ports: listen on 6444 with apiservers on 6443, or listen on 6443 with --secure-port=6444 and backendPort: 6444.';
 
-const LISTENING = '0A';
-
-interface PortHolder {
-  readonly pid: string;
-  readonly program: string;
-}
-
-const read = (path: string): Promise<string> => readFile(path, 'utf8').catch(() => '');
-const list = (path: string): Promise<string[]> => readdir(path).catch(() => []);
-
-async function listeningSockets(port: number): Promise<Set<string>> {
-  const table = (await read('/proc/net/tcp')) + (await read('/proc/net/tcp6'));
-  const sockets = new Set<string>();
-  for (const line of table.split('\n')) {
-    const [, local = '', , state, , , , , , inode = ''] = line.trim().split(/\s+/);
-    if (state === LISTENING && parseInt(local.slice(-4), 16) === port) sockets.add(`socket:[${inode}]`);
-  }
-  return sockets;
-}
-
-async function programOf(pid: string): Promise<string> {
-  const [command = '', ...args] = (await read(`/proc/${pid}/cmdline`)).split('\0');
-  const script = basename(command).startsWith('node') ? args.find((arg) => !arg.startsWith('-')) : undefined;
-  return script !== undefined && /^apilb(?:\.cjs)?$/.test(basename(script)) ? 'apilb' : basename(command);
-}
-
-/** The processes that listen on a TCP port at any address, as far as Linux lets this user see. */
-async function portHolders(port: number): Promise<PortHolder[]> {
-  const sockets = await listeningSockets(port);
-  const holders: PortHolder[] = [];
-  for (const pid of (await list('/proc')).filter((name) => /^\d+$/.test(name))) {
-    if (sockets.size === 0) break;
-    const descriptors = await list(`/proc/${pid}/fd`);
-    const links = await Promise.all(
-      descriptors.map((fd) => readlink(`/proc/${pid}/fd/${fd}`).catch(() => '')),
-    );
-    const held = links.filter((link) => sockets.delete(link));
-    if (held.length > 0) holders.push({ pid, program: await programOf(pid) });
-  }
-  return holders;
-}
-
 /** The error code of binding it for a moment, if that fails. */
 async function tryBind({ host, port }: Endpoint): Promise<string | undefined> {
   const server = createServer((socket) => socket.destroy());
   try {
-    await once(server.listen({ host: host === 'localhost' ? dialable(host) : host, port }), 'listening');
+    await once(server.listen({ host: host === 'localhost' ? dialledHost(host) : host, port }), 'listening');
     await once(server.close(), 'close');
     return undefined;
   } catch (error) {
@@ -116,7 +73,7 @@ async function checkPort(
       `Set ${key} to loopback, a wildcard or an address that this host has.${freeBind === false ? ' For a floating address, set freeBind.' : ''}`,
     );
   }
-  const holders = await portHolders(bind.port);
+  const holders = await holdersOf(await socketsOn([bind.port], true));
   if (holders.some(({ program }) => program === 'apilb')) return own;
   const names = holders.map(({ pid, program }) => `${program} (pid ${pid})`).join(' or ');
   if (holders.some(({ program }) => /^(?:k3s|rke2)/.test(program)))

@@ -3,19 +3,18 @@ import { readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { basename } from 'node:path';
 import { isOwnAddress } from '../../base/endpoint.ts';
+import { dialledHost } from '../../config/address.ts';
 import type { Config } from '../../config/types.ts';
+import { isUsable } from '../../model/backend.ts';
 import type { Status } from '../../model/status.ts';
 import { INTERCEPT_ADDRESSES, LEASE_PORT } from '../intercept/rules.ts';
 import { fetchStatus } from '../remote/client.ts';
 import { about, type Finding } from './finding.ts';
 
 const TIMEOUT_MS = 3000;
-const LOOPBACK: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1', localhost: '127.0.0.1' };
 
 /** A balancer's status. An older release lacks the newer fields. */
 export type Running = Pick<Status, 'listen' | 'admin' | 'lastReload'> & Partial<Status>;
-
-export const dialable = (host: string): string => LOOPBACK[host] ?? host;
 
 export function isOnThisHost(host: string): boolean {
   return isOwnAddress({ host, port: 1 }, [{ host: '::', port: 1 }]);
@@ -23,7 +22,7 @@ export function isOnThisHost(host: string): boolean {
 
 /** The balancer that answers at this admin port or control socket, if one does. */
 export function findRunning({ listen, socket }: Config['admin']): Promise<Running | undefined> {
-  const ports = listen?.port ? [{ host: dialable(listen.host), port: listen.port }] : [];
+  const ports = listen?.port ? [{ host: dialledHost(listen.host), port: listen.port }] : [];
   const doors = [
     ...ports.filter(({ host }) => isOnThisHost(host)),
     ...(socket === undefined ? [] : [socket]),
@@ -39,8 +38,52 @@ export async function isInAnotherContainer({ pid }: Running): Promise<boolean> {
   return !/^node/.test(words[0] ?? '') && !words.some((word) => /^apilb(\.cjs)?$/.test(word));
 }
 
+/** What only the running balancer knows to be wrong. An older release tells less. */
+export function checkRunning(running: Running): Finding[] {
+  const {
+    abandoned = [],
+    unresolved = [],
+    backends = [],
+    phase,
+    phaseReason,
+    stateDir,
+    stateDirHung,
+  } = running;
+  const findings = checkRunningConfig(running);
+  for (const { address, at } of abandoned) {
+    findings.push(
+      about('port', 'listen').warning(
+        `the balancer stopped listening on ${address} at ${at}, while clients were using it; they are refused when they reconnect`,
+        `Put ${address} back in listen. Or point its clients, such as the kubelet, at the new address, and reload again to clear this.`,
+      ),
+    );
+  }
+  if (phase === 'waiting') {
+    const remedy = 'Give listen a port of its own, unless apilb is replacing the program that has this one.';
+    findings.push(about('port', 'listen').warning(`the balancer is waiting: ${phaseReason ?? ''}`, remedy));
+  }
+  const usable = backends.filter(({ state }) => isUsable(state));
+  if (usable.length > 0 && usable.every(({ removed }) => removed)) {
+    findings.push(
+      about('config', 'backends').error(
+        `no configured master is usable, so the balancer uses those that last worked: ${usable.map(({ address }) => address).join(', ')}`,
+        'Correct backends, backendPort or the name server.',
+      ),
+    );
+  }
+  for (const { name, addresses } of unresolved.filter((each) => each.addresses.length > 0)) {
+    const message = `it has stopped resolving for the balancer, which keeps ${addresses.join(', ')}`;
+    findings.push(about('name', name).warning(message, 'Put it back in DNS or in the hosts file.'));
+  }
+  if (stateDirHung) {
+    const message = `the disk of ${stateDir ?? ''} isn't answering, so nothing is saved and no upgrade can take over`;
+    findings.push(about('config', 'stateDir').warning(message, 'Look for I/O errors in the kernel log.'));
+  }
+  return findings;
+}
+
 /** Whether the running balancer has the config that its file holds. */
-export function checkRunningConfig({ lastGoodConfig, lastReload }: Running): Finding[] {
+function checkRunningConfig({ lastGoodConfig, lastReload }: Running): Finding[] {
   const report = about('config', 'config');
   const remedy = 'Correct the config until "apilb check" passes, then run "apilb reload".';
   const cause = lastReload?.error ?? '';

@@ -4,7 +4,8 @@ import { errorMessage } from '../../base/errors.ts';
 import { ConfigError, show } from '../../config/error.ts';
 
 /** What apilb keeps in a state directory, with any suffix of a temporary file or a backup. */
-const OWN_FILE = /^(masters|last-good|drains)\.json|^\.?(control|takeover-\w+)\.sock/;
+const OWN_FILE =
+  /^(masters|last-good|drains|addresses|clashes)\.json|^node-ca\.crt|^\.?(control|takeover-\w+)\.sock/;
 
 /**
  * The pod's init container: gives the state directory and apilb's files in it to the balancer's user.

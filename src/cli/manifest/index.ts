@@ -14,13 +14,25 @@ import { type ManifestFlags, type PodSettings, podSettings, STATE_DIR } from './
 const NON_ROOT_ID = 65532;
 /** The kubelet doesn't resolve a static pod's priority class, so the pod states the number too. */
 const NODE_CRITICAL = { priorityClassName: 'system-node-critical', priority: 2_000_001_000 };
-/** Seven failures, ten seconds apart, span a minute. */
-const LIVENESS_TIMING = { periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 7 };
+/** Seven failures, ten seconds apart, span a minute. A pod that is frozen gets no long grace. */
+const LIVENESS_TIMING = {
+  periodSeconds: 10,
+  timeoutSeconds: 10,
+  failureThreshold: 7,
+  terminationGracePeriodSeconds: 15,
+};
 const LOCKED_DOWN = {
   allowPrivilegeEscalation: false,
   readOnlyRootFilesystem: true,
   capabilities: { drop: ['ALL'] },
 };
+/**
+ * What root needs to share the state directory with a pod of another user. Taking the directory over instead
+ * would lock that pod out, even if the upgrade then failed.
+ */
+const SHARE_STATE = ['CHOWN', 'DAC_OVERRIDE'];
+/** A stopping pod hands its connections over first, which can take minutes on a node with no CPU to spare. */
+const GRACE_SECONDS = 600;
 const HELPER_MEMORY = '96Mi';
 
 export function manifest(flags: ManifestFlags): Promise<number> {
@@ -32,9 +44,8 @@ export function manifest(flags: ManifestFlags): Promise<number> {
 export function renderPod(flags: ManifestFlags): string {
   const settings = podSettings(flags);
   const mounts = podMounts(settings);
-  const { kubelet } = settings;
-  // The kubelet's key can be read only by its owner.
-  const user = kubelet ? 0 : NON_ROOT_ID;
+  const { kubelet, asRoot } = settings;
+  const user = asRoot ? 0 : NON_ROOT_ID;
   return toYaml({
     apiVersion: 'v1',
     kind: 'Pod',
@@ -51,6 +62,7 @@ export function renderPod(flags: ManifestFlags): string {
       hostNetwork: true,
       dnsPolicy: 'Default',
       ...NODE_CRITICAL,
+      terminationGracePeriodSeconds: GRACE_SECONDS,
       automountServiceAccountToken: false,
       enableServiceLinks: false,
       securityContext: {
@@ -59,7 +71,7 @@ export function renderPod(flags: ManifestFlags): string {
         runAsGroup: user,
         seccompProfile: { type: 'RuntimeDefault' },
       },
-      initContainers: [stateOwner(settings, user)],
+      initContainers: asRoot ? undefined : [stateOwner(settings, user)],
       containers: [balancer(settings, mounts), ...interceptor(settings)],
       volumes: [...new Map(mounts.map(({ name, source }) => [name, { name, ...source }])).values()],
     },
@@ -84,7 +96,7 @@ function helper(name: string, settings: PodSettings, args: string[], add: string
   const capabilities = { drop: ['ALL'], add };
   return {
     ...container(name, settings, args),
-    securityContext: { ...LOCKED_DOWN, runAsNonRoot: false, runAsUser: 0, capabilities },
+    securityContext: { ...LOCKED_DOWN, runAsNonRoot: false, runAsUser: 0, runAsGroup: 0, capabilities },
     resources: { requests: { cpu: '10m', memory: HELPER_MEMORY }, limits: { memory: HELPER_MEMORY } },
   };
 }
@@ -92,7 +104,7 @@ function helper(name: string, settings: PodSettings, args: string[], add: string
 /** The kubelet creates a missing hostPath as root's, and fsGroup doesn't apply to one. */
 function stateOwner(settings: PodSettings, user: number): object {
   return {
-    ...helper('chown-state', settings, ['chown-state', STATE_DIR, String(user)], ['CHOWN', 'DAC_OVERRIDE']),
+    ...helper('chown-state', settings, ['chown-state', STATE_DIR, String(user)], SHARE_STATE),
     volumeMounts: [{ name: STATE_VOLUME, mountPath: STATE_DIR }],
   };
 }
@@ -100,7 +112,7 @@ function stateOwner(settings: PodSettings, user: number): object {
 /** It has no liveness probe: if it hangs or dies, its rule lapses and kube-proxy carries the traffic. */
 function interceptor(settings: PodSettings): object[] {
   if (!settings.intercept) return [];
-  const admin = formatEndpoint({ host: settings.probeHost, port: settings.admin.port });
+  const admin = formatEndpoint({ host: settings.adminHost, port: settings.admin.port });
   const args = ['intercept', settings.intercept.serviceIp, `--admin-listen=${admin}`];
   return [helper('intercept', settings, args, ['NET_ADMIN'])];
 }
@@ -115,19 +127,22 @@ function balancer(settings: PodSettings, mounts: Mount[]): object {
     ...settings.listen.map((at) => `--listen=${at.service ? `${at.service}=` : ''}${formatEndpoint(at)}`),
     // The intercept container adds this address to the host later.
     ...(forPods ? [`--listen=${formatEndpoint(forPods)}`, '--free-bind'] : []),
-    // A flag overrides the file at every reload, so no edit can move the port that liveness uses.
     `--admin-listen=${formatEndpoint(settings.admin)}`,
+    `--liveness-listen=${formatEndpoint(settings.liveness)}`,
     ...pathFlags(settings),
     ...settings.only.map((name) => `--only=${name}`),
     ...(settings.api === undefined ? [] : [`--api=${settings.api}`]),
   ];
   return {
     ...container('apilb', settings, args),
+    ...(settings.asRoot && {
+      securityContext: { ...LOCKED_DOWN, capabilities: { drop: ['ALL'], add: SHARE_STATE } },
+    }),
     env: [{ name: 'NODE_OPTIONS', value: `--max-old-space-size=${heapMiB} --max-semi-space-size=2` }],
     // No CPU limit: throttling would stall every request that the node makes.
     resources: { requests: { cpu: settings.master ? '100m' : '25m', memory }, limits: { memory } },
     livenessProbe: {
-      httpGet: { host: settings.probeHost, port: settings.admin.port, path: '/livez' },
+      httpGet: { ...settings.liveness, path: '/livez' },
       ...LIVENESS_TIMING,
     },
     volumeMounts: mounts.map(({ name, path, writable }) => ({ name, mountPath: path, readOnly: !writable })),

@@ -27,7 +27,7 @@ const CONTAINER_PATHS = [
 ];
 
 export function podMounts(settings: PodSettings): Mount[] {
-  const { configDir, stateDir, kubelet } = settings;
+  const { configDir, stateDir, kubelet, asRoot } = settings;
   const covered = [configDir, CLUSTER_PKI_DIR, '/var/lib/kubelet', '/run', '/tmp'].find((path) =>
     contains(stateDir, path),
   );
@@ -36,8 +36,8 @@ export function podMounts(settings: PodSettings): Mount[] {
       `--state-dir: the pod writes to ${stateDir}, which would let it change ${covered}; use a folder of its own`,
     );
   }
+  if (asRoot) refuseClusterPki('--config-dir', configDir);
   if (kubelet) {
-    refuseClusterPki('--config-dir', configDir);
     refuseClusterPki('--kubelet-pki-dir', kubelet.pkiDir);
     if (kubelet.pkiDir === configDir) throw new ConfigError('--config-dir and --kubelet-pki-dir must differ');
   }
@@ -89,11 +89,10 @@ export function kubeletKubeconfig({ pkiDir, caFile, serverName }: KubeletCredent
 }
 
 /** A single-file mount misses a replacement by rename, so each file's folder is mounted where that is safe. */
-function resolverMounts({ hostsFile, resolvConf, kubelet }: PodSettings): Mount[] {
+function resolverMounts({ hostsFile, resolvConf, asRoot }: PodSettings): Mount[] {
   function mount(name: string, file: string, ifMissing: '' | 'OrCreate'): Mount {
     const folder = posix.dirname(file);
-    const fileOnly =
-      folder === '/' || (kubelet !== undefined && ROOT_ONLY.some((path) => contains(folder, path)));
+    const fileOnly = folder === '/' || (asRoot && ROOT_ONLY.some((path) => contains(folder, path)));
     const mounted = fileOnly ? file : folder;
     const source = hostPath(mounted, `${fileOnly ? 'File' : 'Directory'}${ifMissing}`);
     return { name, source, path: HOST_ROOT + mounted };
@@ -142,7 +141,7 @@ function samePath(flag: string, folder: string): string {
 function refuseClusterPki(flag: string, folder: string): void {
   if (!contains(folder, CLUSTER_PKI_DIR)) return;
   throw new ConfigError(
-    `${flag}: with --kubelet-cert the pod is root, and ${folder} would show it the cluster's CA key; use a folder of its own`,
+    `${flag}: the pod runs as root, and ${folder} would show it the cluster's CA key; use a folder of its own`,
   );
 }
 

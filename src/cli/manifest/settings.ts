@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { posix } from 'node:path';
 import { DEFAULT_LISTEN_PORT, parseListen } from '../../config/address.ts';
 import { ConfigError, show } from '../../config/error.ts';
@@ -15,12 +16,14 @@ export interface ManifestFlags {
   master?: boolean;
   listen?: string[];
   adminListen?: string;
+  livenessListen?: string;
   hostsFile?: string;
   resolvConf?: string;
   stateDir?: string;
   cacheDir?: string;
   intercept?: string;
   memory?: string;
+  asRoot?: boolean;
   kubeletCert?: boolean;
   kubeletPkiDir?: string;
   caFile?: string;
@@ -56,19 +59,25 @@ export interface PodSettings {
   /** A service with no entry listens where the config file says. */
   readonly listen: readonly Listener[];
   readonly admin: Endpoint;
-  /** The loopback address at which the kubelet reaches `admin`. */
-  readonly probeHost: string;
+  /** The loopback address at which other containers reach `admin`. */
+  readonly adminHost: string;
+  /** The pod's own. During an upgrade, either pod may answer on `admin`. */
+  readonly liveness: Endpoint;
   readonly hostsFile: string;
   readonly resolvConf: string;
   readonly stateDir: string;
   readonly intercept?: Intercept;
   readonly memoryMiB: number;
+  /** The kubelet's key can be read only by its owner, so `kubelet` implies this. */
+  readonly asRoot: boolean;
   readonly kubelet?: KubeletCredential;
 }
 
 /** On the node by default, and always in the pod. */
 export const STATE_DIR = '/var/lib/apilb';
 const ADMIN_PORT = 6445;
+/** Below the NodePorts and the ports that the kernel hands out. */
+const LIVENESS_PORTS = { first: 29_000, count: 1000 };
 const MIN_MEMORY_MIB = 128;
 const FIRST_UNPRIVILEGED_PORT = 1024;
 const LOOPBACK_OF: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1', '::1': '::1' };
@@ -78,12 +87,20 @@ export function podSettings(flags: ManifestFlags): PodSettings {
   const master = flags.master ?? false;
   const listen = (flags.listen ?? []).map(listener);
   if (master && listen.every(({ service }) => service)) listen.unshift(listener('0.0.0.0'));
-  const admin = bindable('--admin-listen', flags.adminListen ?? '127.0.0.1', ADMIN_PORT);
+  const admin = bindable('--admin-listen', flags.adminListen ?? String(ADMIN_PORT), ADMIN_PORT);
   if (listen.some(({ port }) => port === admin.port)) {
     throw new ConfigError(`--listen: port ${admin.port} is the admin port; move one with --admin-listen`);
   }
+  const name = podName(flags.name ?? 'apilb');
+  const adminHost = loopbackOf('--admin-listen', admin);
+  const liveness = livenessAddress(flags.livenessListen, name, adminHost);
+  if ([admin, ...listen].some(({ port }) => port === liveness.port)) {
+    throw new ConfigError(
+      `--liveness-listen: port ${liveness.port} is in use by the pod already; give another`,
+    );
+  }
   return {
-    name: podName(flags.name ?? 'apilb'),
+    name,
     image: image(flags.image),
     configDir: nodePath('--config-dir', flags.configDir ?? '/etc/apilb'),
     configName: configName(flags.configName ?? 'config.yaml'),
@@ -92,12 +109,14 @@ export function podSettings(flags: ManifestFlags): PodSettings {
     master,
     listen,
     admin,
-    probeHost: probeHost(admin),
+    adminHost,
+    liveness,
     hostsFile: nodePath('--hosts-file', flags.hostsFile ?? '/etc/hosts'),
     resolvConf: nodePath('--resolv-conf', flags.resolvConf ?? '/etc/resolv.conf'),
     stateDir: stateDir(flags),
     intercept: flags.intercept === undefined ? undefined : intercept(flags.intercept, listen),
     memoryMiB: mebibytes(flags.memory ?? `${MIN_MEMORY_MIB}Mi`),
+    asRoot: Boolean(flags.asRoot) || Boolean(flags.kubeletCert),
     kubelet: kubeletCredential(flags),
   };
 }
@@ -172,12 +191,21 @@ function intercept(text: string, listen: readonly Listener[]): Intercept {
   return { serviceIp, listen: covered ? undefined : { host, port: own[0].port } };
 }
 
-function probeHost(admin: Endpoint): string {
-  const host = admin.host.startsWith('127.') ? admin.host : LOOPBACK_OF[admin.host];
+function loopbackOf(flag: string, address: Endpoint): string {
+  const host = address.host.startsWith('127.') ? address.host : LOOPBACK_OF[address.host];
   if (host !== undefined) return host;
   throw new ConfigError(
-    `--admin-listen: liveness goes to loopback, so expected a loopback or wildcard IP address, got ${formatEndpoint(admin)}`,
+    `${flag}: the pod is asked on loopback, so expected a loopback or wildcard IP address, got ${formatEndpoint(address)}`,
   );
+}
+
+/** Two pods on a node have different names, so the default port is made from the name. */
+function livenessAddress(given: string | undefined, name: string, host: string): Endpoint {
+  const port =
+    LIVENESS_PORTS.first + (createHash('sha256').update(name).digest().readUInt32BE() % LIVENESS_PORTS.count);
+  if (given === undefined) return { host, port };
+  const address = bindable('--liveness-listen', given, port);
+  return { ...address, host: loopbackOf('--liveness-listen', address) };
 }
 
 function mebibytes(text: string): number {

@@ -77,10 +77,15 @@ function withDefaults(answer: unknown): Status {
     services: [],
     discovery: [],
     standbys: [],
+    handingOver: [],
+    abandoned: [],
+    unresolved: [],
+    drains: [],
     waitingFor: [],
     memory: { budgetBytes: 0, usedBytes: 0 },
   };
-  return Object.assign(defaults, status);
+  const filled: Status = Object.assign(defaults, status);
+  return { ...filled, services: filled.services.map((each) => Object.assign({ drains: [] }, each)) };
 }
 
 export function fetchRawStatus(doors: readonly Door[], withinMs = STATUS_MS): Promise<unknown> {
@@ -105,6 +110,12 @@ export async function sendReload(sockets: readonly string[]): Promise<ReloadStat
   return (await call(sockets, { method: 'POST', path: '/reload', list: 'changes' })) as ReloadStatus;
 }
 
+/** Has drains close these clients' connections after the others. */
+export async function sendCloseLast(sockets: readonly string[], clients: readonly string[]): Promise<void> {
+  const query = new URLSearchParams(clients.map((client): [string, string] => ['client', client]));
+  await call(sockets, { method: 'POST', path: `/close-last?${query.toString()}`, list: 'backends' });
+}
+
 /** Whether `wanted` is this name, or the name that it was split from: `m1` stands for `m1@10.0.0.1` too. */
 export function isNamed(name: string, wanted: string): boolean {
   return `${name}@`.toLowerCase().startsWith(`${wanted}@`.toLowerCase());
@@ -119,9 +130,9 @@ export async function sendDrain(
   sockets: readonly string[],
   verb: 'drain' | 'undrain',
   name: string,
-  force = false,
+  { force = false, until }: { force?: boolean; until?: string } = {},
 ): Promise<{ status: Status; backends: BackendStatus[] }> {
-  const path = `/${verb}?${new URLSearchParams({ name, force: String(force) }).toString()}`;
+  const path = `/${verb}?${new URLSearchParams({ name, force: String(force), ...(until && { until }) }).toString()}`;
   const status = withDefaults(await call(sockets, { method: 'POST', path, list: 'backends' }));
   const hostOf = ({ address }: BackendStatus): string => address.replace(/:\d+$|[[\]]/g, '');
   const all = allBackends(status).filter(({ drained }) => drained === (verb === 'drain'));

@@ -190,7 +190,9 @@ napi_value js_receive(napi_env env, napi_callback_info info) {
       header && header->cmsg_type == SCM_RIGHTS ? (header->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
   for (size_t i = 0; i < count; i++)
     napi_set_element(env, call.arg[2], length++, number(env, ((int *)CMSG_DATA(header))[i]));
-  return number(env, message.msg_flags & MSG_CTRUNC ? -EMFILE : size);
+  // The kernel drops the descriptors that this process has no room for. A -1 marks where they are missing.
+  if (message.msg_flags & MSG_CTRUNC) napi_set_element(env, call.arg[2], length, number(env, -1));
+  return number(env, size);
 }
 
 napi_value js_duplicate(napi_env env, napi_callback_info info) {

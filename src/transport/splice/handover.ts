@@ -11,6 +11,8 @@ const WOULD_BLOCK = -constants.errno.EAGAIN;
 const READ_BYTES = 64 * 1024;
 const NEWLINE = 10;
 const STATE_VERSION = 1;
+/** Stands for the rest of a message's descriptors, if this process had no room for them. */
+const DROPPED = -1;
 
 interface LinkState {
   readonly version: number;
@@ -98,7 +100,7 @@ class UnixChannel implements Channel {
     if (!this.#open) return;
     this.#open = false;
     this.#onClose();
-    for (const fd of this.#fds) closeSync(fd);
+    for (const fd of this.#fds) if (fd !== DROPPED) closeSync(fd);
     this.#abandonSends(new Error('the channel was closed'));
     for (const resolve of this.#receivers.splice(0)) resolve(undefined);
   }
@@ -131,7 +133,9 @@ class UnixChannel implements Channel {
     try {
       for (let line; this.#receivers.length > 0 && (line = this.#readLine()) !== undefined;) {
         const [count, message] = JSON.parse(line) as [number, unknown];
-        this.#receivers.shift()?.({ message, fds: this.#fds.splice(0, count) });
+        const cut = this.#fds.slice(0, count).indexOf(DROPPED);
+        const fds = cut < 0 ? this.#fds.splice(0, count) : this.#fds.splice(0, cut + 1).slice(0, cut);
+        this.#receivers.shift()?.({ message, fds });
       }
     } catch {
       this.close();

@@ -1,0 +1,62 @@
+import { Turns } from './change.ts';
+
+/** A job that takes this long is taken for a sign that the disk has hung. */
+const HUNG_MS = 1500;
+
+export interface Warner {
+  warn(message: string): void;
+}
+
+/**
+ * Runs the file operations on one folder, one at a time. If its disk hangs, that costs one of Node's four
+ * file threads and no more, and nobody has to wait for it.
+ */
+export class Disk {
+  readonly folder: string;
+  readonly #logger: Warner;
+  readonly #turns = new Turns();
+  readonly #waiters = new Set<() => void>();
+  #hung = false;
+
+  constructor(folder: string, logger: Warner) {
+    this.folder = folder;
+    this.#logger = logger;
+  }
+
+  get hung(): boolean {
+    return this.#hung;
+  }
+
+  run<Result>(job: () => Promise<Result>): Promise<Result> {
+    return this.#turns.take(async () => {
+      const timer = setTimeout(() => this.#giveUp(), HUNG_MS);
+      try {
+        return await job();
+      } finally {
+        clearTimeout(timer);
+        this.#hung = false;
+      }
+    });
+  }
+
+  /** The outcome of `work`, or nothing as soon as the disk hangs. The work goes on either way. */
+  waitFor<Result>(work: Promise<Result>): Promise<Result | undefined> {
+    return new Promise((resolve, reject) => {
+      const giveUp = (): void => resolve(undefined);
+      if (this.#hung) giveUp();
+      else this.#waiters.add(giveUp);
+      void work.then(resolve, reject).finally(() => this.#waiters.delete(giveUp));
+    });
+  }
+
+  /** Waits for the jobs so far, unless the disk hangs. */
+  flush(): Promise<void> {
+    return this.waitFor(this.run(() => Promise.resolve()));
+  }
+
+  #giveUp(): void {
+    this.#hung = true;
+    this.#logger.warn(`the disk of ${this.folder} isn't answering; carrying on without it until it does`);
+    for (const giveUp of this.#waiters) giveUp();
+  }
+}

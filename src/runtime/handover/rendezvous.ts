@@ -1,0 +1,100 @@
+import { constants } from 'node:fs';
+import { chmod, lstat, mkdir, open, readdir, rename, rm, type FileHandle } from 'node:fs/promises';
+import { basename, dirname } from 'node:path';
+import { errorCode } from '../../base/errors.ts';
+import type { Handover } from '../../transport/transport.ts';
+import { giveToOwner } from '../state/directory.ts';
+import { PeerChannel } from './channel.ts';
+
+/** Where processes find each other: each listens on `PREFIX-ID.sock`. */
+export class Rendezvous {
+  readonly #handover: Handover;
+  readonly #folder: FileHandle;
+  readonly #stem: string;
+  readonly #id: string;
+  #server: { close(): void } | undefined;
+
+  /** Listens, or rejects if the folder can't hold a socket. */
+  static async open(
+    handover: Handover,
+    prefix: string,
+    id: string,
+    onChannel: (channel: PeerChannel) => void,
+  ): Promise<Rendezvous> {
+    await mkdir(dirname(prefix), { recursive: true, mode: 0o700 });
+    const folder = await open(dirname(prefix), constants.O_DIRECTORY);
+    const rendezvous = new Rendezvous(handover, folder, `${basename(prefix)}-`, id);
+    try {
+      await rendezvous.#listen(onChannel);
+    } catch (error) {
+      await rendezvous.remove();
+      throw error;
+    }
+    return rendezvous;
+  }
+
+  private constructor(handover: Handover, folder: FileHandle, stem: string, id: string) {
+    this.#handover = handover;
+    this.#folder = folder;
+    this.#stem = stem;
+    this.#id = id;
+  }
+
+  /** The ids of the other sockets. This one is listening by now, so of two that start together, one finds the other. */
+  async others(): Promise<string[]> {
+    return (await readdir(this.#shortPath))
+      .filter((name) => name.startsWith(this.#stem) && name.endsWith('.sock'))
+      .map((name) => name.slice(this.#stem.length, -'.sock'.length))
+      .filter((id) => id !== this.#id);
+  }
+
+  /** `ended` if that process has. Nothing if it can't be reached for another reason. */
+  async dial(id: string): Promise<PeerChannel | 'ended' | undefined> {
+    const path = this.#socketOf(id);
+    try {
+      const trusted = await this.#trusts((await lstat(path)).uid);
+      return trusted ? new PeerChannel(this.#handover.connect(path)) : undefined;
+    } catch (error) {
+      if (errorCode(error) === 'ECONNREFUSED') rm(path).catch(() => undefined);
+      return ['ECONNREFUSED', 'ENOENT'].includes(errorCode(error)) ? 'ended' : undefined;
+    }
+  }
+
+  /** From now on, others find that this process has ended. It doesn't touch the disk. */
+  close(): void {
+    this.#server?.close();
+  }
+
+  async remove(): Promise<void> {
+    this.close();
+    for (const dot of ['', '.']) await rm(this.#socketOf(this.#id, dot)).catch(() => undefined);
+    await this.#folder.close();
+  }
+
+  /** A socket's path is limited to 107 bytes, and this one is short wherever the folder is. */
+  get #shortPath(): string {
+    return `/proc/self/fd/${this.#folder.fd}`;
+  }
+
+  #socketOf(id: string, dot = ''): string {
+    return `${this.#shortPath}/${dot}${this.#stem}${basename(id)}.sock`;
+  }
+
+  async #trusts(uid: number): Promise<boolean> {
+    if (uid === 0 || uid === process.geteuid?.()) return true;
+    return uid === (await this.#folder.stat().catch(() => undefined))?.uid;
+  }
+
+  async #listen(onChannel: (channel: PeerChannel) => void): Promise<void> {
+    // It gets its name only when it is listening, or a peer could take it for a dead process's.
+    const hidden = this.#socketOf(this.#id, '.');
+    this.#server = this.#handover.serve(hidden, (channel) => {
+      void this.#trusts(channel.peer.uid).then((ok) =>
+        ok ? onChannel(new PeerChannel(channel)) : channel.close(),
+      );
+    });
+    await chmod(hidden, 0o600);
+    await giveToOwner(hidden);
+    await rename(hidden, this.#socketOf(this.#id));
+  }
+}

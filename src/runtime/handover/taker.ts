@@ -1,0 +1,74 @@
+import type { Proxy } from '../../proxy/proxy.ts';
+import type { SessionState } from '../../proxy/session.ts';
+import type { Handover, Link } from '../../transport/transport.ts';
+import type { Services } from '../services.ts';
+import type { PeerChannel } from './channel.ts';
+import type { Offer, Reply } from './messages.ts';
+
+export interface Frozen {
+  readonly link: Link;
+  readonly session: SessionState;
+}
+
+/** Sets connections running in this process. A reload may have removed their service meanwhile. */
+export function resume(handover: Handover, proxy: Proxy | undefined, frozen: readonly Frozen[]): void {
+  for (const { link, session } of frozen) {
+    const adopted = proxy?.adopt(link, session);
+    if (adopted) handover.thaw(link, adopted.events, adopted.meter);
+    else link.reset();
+  }
+}
+
+/** Takes connections from other processes. giver.ts describes the exchange. */
+export class Taker {
+  readonly #handover: Handover;
+  readonly #services: Services;
+  /** The batches that have been accepted and not yet committed. */
+  readonly #accepted = new Map<PeerChannel, { batch: number; service: string; frozen: Frozen[] }>();
+
+  constructor(handover: Handover, services: Services) {
+    this.#handover = handover;
+    this.#services = services;
+  }
+
+  get busy(): boolean {
+    return this.#accepted.size > 0;
+  }
+
+  /** Whether this process has the descriptors for a batch. */
+  hasRoom({ sessions }: Offer, fds: readonly number[]): boolean {
+    const { connections, descriptorCapacity } = this.#services;
+    const sent = sessions.reduce((sum, each) => sum + each.fds, 0);
+    return fds.length === sent && connections + sessions.length <= descriptorCapacity.limit;
+  }
+
+  /** Accepts the batch if `willing` and able, and takes its descriptors out of `fds`. */
+  answer(channel: PeerChannel, { batch, service, sessions }: Offer, fds: number[], willing: boolean): void {
+    this.forget(channel);
+    try {
+      if (willing && this.#services.named(service)) {
+        const frozen: Frozen[] = [];
+        this.#accepted.set(channel, { batch, service, frozen });
+        for (const { session, link, fds: count } of sessions)
+          frozen.push({ session, link: this.#handover.adopt({ state: link, fds: fds.splice(0, count) }) });
+      }
+    } catch {
+      this.forget(channel);
+    }
+    void channel.send({ type: this.#accepted.has(channel) ? 'accept' : 'decline', batch });
+  }
+
+  hear(channel: PeerChannel, { type, batch }: Reply): void {
+    const accepted = this.#accepted.get(channel);
+    if (accepted?.batch !== batch) return;
+    if (type === 'commit')
+      resume(this.#handover, this.#services.named(accepted.service)?.proxy, accepted.frozen.splice(0));
+    this.forget(channel);
+  }
+
+  /** Leaves an uncommitted batch to its giver. */
+  forget(channel: PeerChannel): void {
+    for (const { link } of this.#accepted.get(channel)?.frozen ?? []) this.#handover.forget(link);
+    this.#accepted.delete(channel);
+  }
+}

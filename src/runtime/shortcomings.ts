@@ -1,0 +1,32 @@
+import { formatEndpoint, overlap } from '../base/endpoint.ts';
+import type { Config } from '../config/types.ts';
+import type { Engine } from '../transport/transport.ts';
+import type { BalancerOptions } from './balancer.ts';
+
+const NO_EXCHANGE = "ports are taken as they are released, and open connections don't move";
+
+/** What the engine or the start line keeps a config from having. `listens` are all its addresses. */
+export function* shortcomings(
+  config: Config,
+  listens: Config['listen'],
+  { engine, fallback }: { engine: Engine; fallback?: string },
+  {
+    replace,
+    takeoverPrefix,
+    activated = [],
+  }: Pick<BalancerOptions, 'replace' | 'takeoverPrefix' | 'activated'>,
+): Iterable<string> {
+  if (fallback !== undefined) yield `falling back to the stream engine: ${fallback}`;
+  const refuses = [config, ...config.services].some(({ whenAllDown }) => whenAllDown === 'refuse');
+  const lacks = [
+    ...(replace || config.stateDir !== undefined ? [`has no takeover or standby, so ${NO_EXCHANGE}`] : []),
+    ...(refuses ? ["can't keep a port from other programs while it refuses clients"] : []),
+  ];
+  if (!engine.handover && lacks.length > 0) yield `the stream engine ${lacks.join('; and it ')}`;
+  else if (replace && takeoverPrefix === undefined)
+    yield `a takeover needs --state-dir; without one, ${NO_EXCHANGE}`;
+  for (const socket of activated) {
+    if (listens.some((listen) => overlap(listen, socket))) continue;
+    yield `systemd passed in ${formatEndpoint(socket)}, which the config doesn't list, so its clients get no answer`;
+  }
+}
