@@ -1,4 +1,5 @@
 import type { BackendStatus } from './backend.ts';
+import type { CredentialsStatus } from './credentials.ts';
 import type { DiscoveryStatus, UnresolvedName } from './discovery.ts';
 import type { MemoryStatus } from './meter.ts';
 
@@ -34,6 +35,7 @@ export interface ServiceStatus {
   turningAway: string | null;
   backends: BackendStatus[];
   drains: DrainStatus[];
+  credentials: CredentialsStatus;
 }
 
 /** Another process on the same state directory, which takes over if this one stops. */

@@ -57,7 +57,7 @@ export class Service {
     this.name = name;
     this.#options = options;
     this.#config = this.#own(config) ?? config;
-    const credentials = (this.#credentials = new Credentials({ clock, logger }));
+    const credentials = (this.#credentials = new Credentials({ clock, logger, usesNodeCa: !leader }));
     this.pool = new Pool(this.#config, {
       ...options,
       leader: leader?.pool,
@@ -107,7 +107,8 @@ export class Service {
   /** After committing the change, call `configure`. */
   prepare(config: Config): Promise<PreparedChange> {
     const own = this.#own(config);
-    return this.#credentials.prepare(own ? { ...config, ...own, kubeconfig: undefined } : config);
+    const stateDir = this.#options.stateDisk?.hung ? undefined : config.stateDir;
+    return this.#credentials.prepare({ ...config, stateDir, ...(own && { ...own, kubeconfig: undefined }) });
   }
 
   /** Resolves once the pool has its masters. */
@@ -151,6 +152,7 @@ export class Service {
       maxConnections: limit,
       turningAway: ports.some(({ refusing }) => refusing) ? 'no master accepts connections' : full,
       backends: this.pool.statuses(),
+      credentials: this.#credentials.status,
       drains: this.pool.drains.map(({ name, since, until = null }) => ({ name, since, until })),
     };
   }

@@ -36,7 +36,7 @@ export async function startAdmin(t, config = {}, control = {}) {
   });
   const logger = { info() {}, warn() {} };
   const { engine } = openEngine('auto', logger.warn);
-  const binds = new Listeners({ engine, clock, logger, activated: [], onOpened() {} });
+  const binds = new Listeners({ engine, clock: new FakeClock(), logger, activated: [], onOpened() {} });
   const socket = new ControlSocket((client) => server.serveControl(client));
   let closed;
   const admin = {

@@ -35,6 +35,7 @@ export function service(changes = {}) {
     turningAway: null,
     backends: [backend('m1'), backend('m2')],
     drains: [],
+    credentials: { ca: null, problems: [] },
     ...changes,
   };
 }

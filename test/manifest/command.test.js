@@ -52,6 +52,8 @@ t.test(
 
     t.match(await chown('own'), { code: 0, stderr: /^$/ });
     t.same(owners('own', 'own/last-good.json', 'own/takeover-1a.sock', 'target'), [65532, 65532, 65532, 0]);
+    t.match(await runCli(['chown-state', join(root, 'own'), '0']), { code: 0 });
+    t.same(owners('own', 'own/last-good.json'), [65532, 65532], "root's pod takes nothing away");
     t.match(await chown('shared'), { code: 0, stderr: /holds "key", which is not apilb's/ });
     t.same(owners('shared', 'shared/masters.json', 'shared/key'), [0, 65532, 0]);
     t.match(await chown('missing'), { code: 0, stderr: /may not be writable.*ENOENT/ });

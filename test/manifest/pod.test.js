@@ -43,14 +43,18 @@ for (const flags of [{}, { master: true }, { kubeletCert: true }, { asRoot: true
     }
     t.equal(spec.containers.length, 1);
     t.ok(mountOf(values('--config')[0]).readOnly && mountOf(values('--hosts-file')[0]).readOnly);
-    if (isRoot) return t.equal(spec.initContainers, undefined, 'the state directory keeps its owner');
+    if (flags.kubeletCert) return t.equal(spec.initContainers, undefined);
     t.hasStrict(spec.initContainers, [
       {
         args: ['chown-state', '/var/lib/apilb', String(spec.securityContext.runAsUser)],
         securityContext: { runAsUser: 0, runAsNonRoot: false },
       },
     ]);
-    t.same(spec.initContainers[0].volumeMounts, [{ name: 'state', mountPath: '/var/lib/apilb' }]);
+    t.same(spec.initContainers[0].volumeMounts, [
+      { name: 'state', mountPath: '/var/lib/apilb', readOnly: false },
+      { name: 'node-etc', mountPath: '/host/etc', readOnly: true },
+      { name: 'node-var-lib', mountPath: '/host/var/lib', readOnly: true },
+    ]);
   });
 }
 

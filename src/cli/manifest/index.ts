@@ -6,7 +6,7 @@ import {
   type Mount,
   pathFlags,
   podMounts,
-  STATE_VOLUME,
+  preparationMounts,
 } from './mounts.ts';
 import { type ManifestFlags, type PodSettings, podSettings, STATE_DIR } from './settings.ts';
 
@@ -46,6 +46,8 @@ export function renderPod(flags: ManifestFlags): string {
   const mounts = podMounts(settings);
   const { kubelet, asRoot } = settings;
   const user = asRoot ? 0 : NON_ROOT_ID;
+  // With the kubelet's certificate, the pod is given its CA and keeps the directory's owner, so nothing is left to do.
+  const initMounts = kubelet ? [] : preparationMounts(settings);
   return toYaml({
     apiVersion: 'v1',
     kind: 'Pod',
@@ -71,9 +73,13 @@ export function renderPod(flags: ManifestFlags): string {
         runAsGroup: user,
         seccompProfile: { type: 'RuntimeDefault' },
       },
-      initContainers: asRoot ? undefined : [stateOwner(settings, user)],
+      initContainers: kubelet ? undefined : [stateOwner(settings, user, initMounts)],
       containers: [balancer(settings, mounts), ...interceptor(settings)],
-      volumes: [...new Map(mounts.map(({ name, source }) => [name, { name, ...source }])).values()],
+      volumes: [
+        ...new Map(
+          [...mounts, ...initMounts].map(({ name, source }) => [name, { name, ...source }]),
+        ).values(),
+      ],
     },
   });
 }
@@ -102,10 +108,10 @@ function helper(name: string, settings: PodSettings, args: string[], add: string
 }
 
 /** The kubelet creates a missing hostPath as root's, and fsGroup doesn't apply to one. */
-function stateOwner(settings: PodSettings, user: number): object {
+function stateOwner(settings: PodSettings, user: number, mounts: Mount[]): object {
   return {
     ...helper('chown-state', settings, ['chown-state', STATE_DIR, String(user)], SHARE_STATE),
-    volumeMounts: [{ name: STATE_VOLUME, mountPath: STATE_DIR }],
+    volumeMounts: mounts.map(toVolumeMount),
   };
 }
 
@@ -145,8 +151,12 @@ function balancer(settings: PodSettings, mounts: Mount[]): object {
       httpGet: { ...settings.liveness, path: '/livez' },
       ...LIVENESS_TIMING,
     },
-    volumeMounts: mounts.map(({ name, path, writable }) => ({ name, mountPath: path, readOnly: !writable })),
+    volumeMounts: mounts.map(toVolumeMount),
   };
+}
+
+function toVolumeMount({ name, path, writable }: Mount): object {
+  return { name, mountPath: path, readOnly: !writable };
 }
 
 /** Kubernetes reads YAML 1.1, in which an unquoted `on` or `12:30` is no string. */

@@ -11,7 +11,6 @@ export interface Mount {
 }
 
 export const KUBECONFIG_ANNOTATION = 'apilb/kubeconfig';
-export const STATE_VOLUME = 'state';
 
 const HOST_ROOT = '/host';
 const RESOLVED_DIR = '/run/systemd/resolve';
@@ -48,14 +47,22 @@ export function podMounts(settings: PodSettings): Mount[] {
       path: samePath('--config-dir', configDir),
     },
     ...resolverMounts(settings),
-    {
-      name: STATE_VOLUME,
-      source: hostPath(stateDir, 'DirectoryOrCreate'),
-      path: STATE_DIR,
-      writable: true,
-    },
+    stateMount(stateDir),
     ...(kubelet ? credentialMounts(kubelet) : []),
   ];
+}
+
+/** For the init container, which copies the cluster's CA from wherever the node's installer keeps it. */
+export function preparationMounts({ stateDir }: PodSettings): Mount[] {
+  return [
+    stateMount(stateDir),
+    { name: 'node-etc', source: hostPath('/etc', 'Directory'), path: `${HOST_ROOT}/etc` },
+    { name: 'node-var-lib', source: hostPath('/var/lib', 'Directory'), path: `${HOST_ROOT}/var/lib` },
+  ];
+}
+
+function stateMount(stateDir: string): Mount {
+  return { name: 'state', source: hostPath(stateDir, 'DirectoryOrCreate'), path: STATE_DIR, writable: true };
 }
 
 /** The flags that tell the balancer where those mounts are. They win over the paths in its config. */

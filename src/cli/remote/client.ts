@@ -72,7 +72,9 @@ async function call(
 /** During an upgrade the running balancer may be older than this command, and lack the newer fields. */
 function withDefaults(answer: unknown): Status {
   const status = answer as Status;
+  const ofService = { drains: [], credentials: { ca: null, problems: [] } };
   const defaults = {
+    ...ofService,
     phase: 'serving',
     services: [],
     discovery: [],
@@ -80,12 +82,11 @@ function withDefaults(answer: unknown): Status {
     handingOver: [],
     abandoned: [],
     unresolved: [],
-    drains: [],
     waitingFor: [],
     memory: { budgetBytes: 0, usedBytes: 0 },
   };
   const filled: Status = Object.assign(defaults, status);
-  return { ...filled, services: filled.services.map((each) => Object.assign({ drains: [] }, each)) };
+  return { ...filled, services: filled.services.map((each) => ({ ...ofService, ...each })) };
 }
 
 export function fetchRawStatus(doors: readonly Door[], withinMs = STATUS_MS): Promise<unknown> {
