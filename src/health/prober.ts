@@ -1,5 +1,6 @@
 import type { Clock, Timer } from '../base/clock.ts';
 import type { Config } from '../config/types.ts';
+import { isUsable } from '../model/backend.ts';
 import type { Meter } from '../model/meter.ts';
 import { EVIDENCE } from './evidence.ts';
 import { FreshProber, probesApiserver } from './fresh-prober.ts';
@@ -36,6 +37,8 @@ export interface ProberOptions {
   readonly openLine: () => ProbeConnection;
   /** The master among the others, now. */
   readonly situation: () => Situation;
+  /** While its state is settled, its probes are on average at least this far apart. */
+  readonly leastIntervalMs: () => number;
   /** The evidence has changed. `result` and `ms` are given when a regular probe has ended. */
   readonly observed: (result?: ProbeResult, ms?: number) => void;
 }
@@ -69,13 +72,10 @@ export class Prober {
   /** Starts probing, or takes up a new interval. A probe under way is left to finish. */
   schedule(): void {
     if (this.#probe) return;
-    const { clock, settings, random } = this.#options;
+    const { clock, random } = this.#options;
     this.#timer?.cancel();
     if (this.#master.targets.length === 0) return;
-    const intervalMs = settings().healthCheck.interval * (1 - JITTER * random());
-    // If a probe has vanished, the next one shows whether new connections work, and clients may be waiting on that.
-    const urgent = this.#master.health[EVIDENCE].lostProbe?.replaced === false;
-    const dueAt = Math.max(this.#lastProbeAt + (urgent ? 0 : intervalMs), this.#restUntil);
+    const dueAt = Math.max(this.#lastProbeAt + this.#gapMs(random()), this.#restUntil);
     this.#timer = clock.after(Math.max(dueAt - clock.now(), 0), () => this.#sendDue());
     if (!this.#clientsTimer) this.#watchClients();
   }
@@ -119,6 +119,17 @@ export class Prober {
     this.#probe = this.#clientsTimer = undefined;
     this.#connection.hangUp();
     this.#observe({ type: 'probe-dropped' });
+  }
+
+  #gapMs(draw: number): number {
+    const { lostProbe, verdict, passes, failures } = this.#master.health[EVIDENCE];
+    // If a probe has vanished, the next one shows whether new connections work, and clients may be waiting on that.
+    if (lostProbe?.replaced === false) return 0;
+    const settled = isUsable(verdict) ? failures === 0 : verdict !== 'unknown' && passes === 0;
+    const { settings, leastIntervalMs } = this.#options;
+    // A wide jitter spreads out the many probes that all began together.
+    const leastMs = settled ? leastIntervalMs() * (0.5 + draw) : 0;
+    return Math.max(settings().healthCheck.interval * (1 - JITTER * draw), leastMs);
   }
 
   #observe(event: HealthEvent): void {

@@ -29,6 +29,11 @@ import { restore, snapshot, type BackendSnapshot } from './snapshot.ts';
 /** How often the pool is reviewed while a connection may be about to be cut, and otherwise. */
 const BUSY_REVIEW_MS = 50;
 const IDLE_REVIEW_MS = 2000;
+/**
+ * What the other services' routine probes may come to together. Each opens a connection, and masters times services
+ * can run to thousands. A dark master is still seen at once by the API's probes, and a dead port by its next client.
+ */
+const SERVICE_PROBES_PER_SECOND = 150;
 
 /** The part of the config that the pool works by. */
 export type Policy = Pick<
@@ -242,6 +247,7 @@ export class Pool {
     const prober = new Prober(backend, {
       ...this.#options,
       settings: () => this.policy,
+      leastIntervalMs: () => this.#leastIntervalMs(),
       situation: () => this.#situation(backend),
       observed: (result, ms = 0) => {
         if (result?.kind === 'local') this.#log.shortage(result.reason);
@@ -250,6 +256,13 @@ export class Pool {
       },
     });
     this.#probers.set(backend, prober);
+  }
+
+  #leastIntervalMs(): number {
+    const { leader } = this.#options;
+    let probed = 0;
+    for (const { backends } of leader ? leader.#followers : []) probed += backends.length;
+    return (probed * 1000) / SERVICE_PROBES_PER_SECOND;
   }
 
   /** Returns whether a backend has gained or lost all its addresses. */
@@ -277,7 +290,7 @@ export class Pool {
     this.#retire();
     if (this.policy.balance === 'nearest') markNear(this.#backends);
     const moving = this.#rebalancer.review(this.#backends, this.policy, now);
-    this.#reviewWithin(moving ? BUSY_REVIEW_MS : IDLE_REVIEW_MS, now);
+    this.#reviewWithin(moving ? BUSY_REVIEW_MS : Math.max(IDLE_REVIEW_MS, this.#leastIntervalMs()), now);
     for (const backend of this.#backends) this.#applyRules(backend, now);
     this.#tell();
   }
