@@ -1,5 +1,5 @@
 // What clients meet, as evidence. Only a refusal is believed. The rest raises a doubt, since a scanner can fake it.
-import { extend, noteHandshake, slowMs, YOUNG_MS, type Evidence } from './evidence.ts';
+import { ABANDONED_RUN, extend, noteHandshake, slowMs, YOUNG_MS, type Evidence } from './evidence.ts';
 
 const EARLY_CLOSES = 3;
 /** From the master's first byte to its answer to the first request. */
@@ -38,7 +38,7 @@ function noteEnd(known: Evidence, { by, ms, sentBytes }: Ended, now: number): bo
   if (abandoned) {
     known.finishedHandshakes = Math.max(known.finishedHandshakes - 1, 0);
     // Its certificate may have changed since a probe last saw it. A stranger who keeps at it costs no more probes.
-    if (extend(known.abandoned, now) <= EARLY_CLOSES) known.certificateDoubted = true;
+    if (extend(known.abandoned, now) <= ABANDONED_RUN) known.certificateDoubted = true;
   } else known.abandoned.count = 0;
 
   // Only a TLS probe of the same port can tell whether closing early is a fault.

@@ -6,7 +6,8 @@ import { isUsable, type BackendState } from '../model/backend.ts';
 const STRAIN_MS = 500;
 /** A connection that ends within this time has died young, and a run of such ends is remembered for as long. */
 export const YOUNG_MS = 30_000;
-const ABANDONED_RUN = 3;
+/** This many abandoned handshakes in a row are no accident. */
+export const ABANDONED_RUN = 3;
 
 /** The key under which `Health` keeps its evidence. */
 export const EVIDENCE = Symbol('evidence');

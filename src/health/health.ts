@@ -2,7 +2,15 @@ import type { HealthCheckConfig } from '../config/types.ts';
 import type { ServerCertificate } from '../credentials/certificate.ts';
 import { isUsable } from '../model/backend.ts';
 import { noteClient, type ClientEvent } from './clients.ts';
-import { EVIDENCE, Evidence, isAnswering, judgeProbes, noteHandshake, slowMs } from './evidence.ts';
+import {
+  ABANDONED_RUN,
+  EVIDENCE,
+  Evidence,
+  isAnswering,
+  judgeProbes,
+  noteHandshake,
+  slowMs,
+} from './evidence.ts';
 import type { Judgement, Known, Verdict } from './evidence.ts';
 import { isAnswer, isRebuff, type ProbeResult } from './result.ts';
 
@@ -139,18 +147,16 @@ export class Health {
   /** Takes note of what a client has met. Returns whether the rules should look at the master again now. */
   clientMet(event: ClientEvent, now: number): boolean {
     const known = this.#known;
-    const { doubted, certificateDoubted, verdict } = known;
+    const { doubted, verdict } = known;
+    const abandonedAt = known.abandoned.at;
     noteClient(known, event, now);
     if (event.type === 'dial-refused') {
       known.lastAnswer = undefined;
       known.acceptsTcp = false;
       this.#fail(event.reason, now, 1, 'refused');
     }
-    return (
-      doubted !== known.doubted ||
-      certificateDoubted !== known.certificateDoubted ||
-      verdict !== known.verdict
-    );
+    const abandoned = known.abandoned.at !== abandonedAt && known.abandoned.count <= ABANDONED_RUN;
+    return abandoned || doubted !== known.doubted || verdict !== known.verdict;
   }
 
   observe(event: HealthEvent, now: number): void {

@@ -72,6 +72,16 @@ for (const [changes, reason] of [
   });
 }
 
+t.test('the third abandoned handshake counts at once, though a fresh probe is still under way', async (t) => {
+  const { world, m1 } = cluster(withCertificate({ ca: 'other' }));
+  world.clientCas.push('other');
+  world.watches(3);
+  m1.handshakeMs = 400;
+  const abandoned = { type: 'ended', by: 'client', ms: 1, sentBytes: 30 };
+  for (let i = 0; i < 3; i++) world.run(10).pool.report(world.pool.backends[0], abandoned, world.now);
+  t.equal(world.states.m1, 'unready');
+});
+
 const HARMLESS = {
   "the node's clock is years ahead": (world) => (world.clockErrorMs = 1e12),
   "the node's clock is years behind": (world) => (world.clockErrorMs = -1e12),

@@ -188,14 +188,17 @@ t.test(
   },
 );
 
-t.test("other services' routine probes are bounded together, and a master in doubt isn't kept waiting", async (t) => {
-  const backends = Array.from({ length: 50 }, (_, i) => `m${i + 1}`);
-  const world = new World({ backends: ['m99'] });
-  const beside = { beside: world, leader: world.pool };
-  const services = Array.from({ length: 12 }, () => new World({ backends }, 1, beside));
-  const m1 = world.run(2000).master('m1');
-  const before = m1.probes;
-  t.equal(Math.round((world.run(20_000) && m1.probes - before) / 12), 5, 'about every 4 s');
-  m1.readyz = failed('x');
-  t.ok(world.runUntil(() => services.every(({ states }) => states.m1 === 'unready')) <= 7100);
-});
+t.test(
+  "other services' routine probes are bounded together, and a master in doubt isn't kept waiting",
+  async (t) => {
+    const backends = Array.from({ length: 50 }, (_, i) => `m${i + 1}`);
+    const world = new World({ backends: ['m99'] });
+    const beside = { beside: world, leader: world.pool };
+    const services = Array.from({ length: 12 }, () => new World({ backends }, 1, beside));
+    const m1 = world.run(2000).master('m1');
+    const before = m1.probes;
+    t.equal(Math.round((world.run(20_000) && m1.probes - before) / 12), 5, 'about every 4 s');
+    m1.readyz = failed('x');
+    t.ok(world.runUntil(() => services.every(({ states }) => states.m1 === 'unready')) <= 7100);
+  },
+);
