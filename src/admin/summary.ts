@@ -1,5 +1,6 @@
 // What a status means, in words. The page, its tab's title and `apilb status` only lay this out.
 import { type BackendStatus, isUsable } from '../model/backend.ts';
+import type { CredentialsStatus } from '../model/credentials.ts';
 import type { ServiceStatus, Status } from '../model/status.ts';
 import { count, formatAge, formatBytes, formatTime } from './format.ts';
 
@@ -165,6 +166,27 @@ function serviceTroubles(service: ServiceStatus, status: Status): string[] {
   return describeTroubles(backends, isNews).map((text) => `${text} for ${name}`);
 }
 
+/** Like `probes verify with /etc/kubernetes/pki/ca.crt`. */
+function describeCa({ ca }: CredentialsStatus): string {
+  return ca
+    ? `probes verify with ${ca.found ? "the node's CA, " : ''}${ca.origin}`
+    : 'no CA was found for probes';
+}
+
+function* credentialNotices(status: Status): Generator<Notice> {
+  for (const { name, credentials } of [{ ...status, name: undefined }, ...status.services]) {
+    const text = `Probes${name === undefined ? '' : ` for ${name}`} can't use all of their credentials`;
+    if (credentials.problems.length > 0)
+      yield { tone: 'warn', text, detail: credentials.problems.join('\n') };
+  }
+  const usable = status.backends.filter(({ state }) => isUsable(state));
+  if (usable.length > 0 && usable.every(({ certificateProblem }) => certificateProblem)) {
+    const text =
+      "No master's certificate passes, so none is avoided for it. Check this node's clock and CA, and then the masters";
+    yield { tone: 'warn', text };
+  }
+}
+
 function* configNotices(
   { lastReload, lastGoodConfig, ready, backends }: Status,
   now: number,
@@ -221,6 +243,8 @@ function judgePhase({ phase, phaseReason, connections }: Status): Verdict | unde
   const why = phaseReason ? `: ${phaseReason}` : '';
   if (phase === 'stopping')
     return { tone: 'bad', headline: `Stopping; ${count(connections, 'connection')} left` };
+  if (phase === 'handing-over')
+    return { tone: 'info', headline: `Handing over; ${count(connections, 'connection')} left` };
   if (phase === 'standby') return { tone: 'info', headline: `Standing by${why}` };
   if (phase === 'waiting') return { tone: 'warn', headline: `Waiting to listen${why}` };
   return undefined;
@@ -230,7 +254,11 @@ function judgePhase({ phase, phaseReason, connections }: Status): Verdict | unde
 export function summarize(status: Status, now: number): Summary {
   const { memory, engine, version, startedAt } = status;
   const main = summarizeService(status, now);
-  const notices = [...configNotices(status, now), ...runtimeNotices(status, now)];
+  const notices = [
+    ...configNotices(status, now),
+    ...credentialNotices(status),
+    ...runtimeNotices(status, now),
+  ];
   const troubles = [
     ...status.services.flatMap((service) => serviceTroubles(service, status)),
     ...notices.flatMap(({ brief }) => brief ?? []),
@@ -244,6 +272,7 @@ export function summarize(status: Status, now: number): Summary {
     ...(judgePhase(status) ?? serving),
     facts: [
       ...main.facts,
+      describeCa(status.credentials),
       ...(memory.budgetBytes > 0 ? [buffers] : []),
       `apilb ${version}`,
       `${engine} engine`,

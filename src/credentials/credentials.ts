@@ -22,10 +22,10 @@ export class Credentials {
   #status: CredentialsStatus = { ca: null, problems: [] };
   #timer: Timer | undefined;
 
-  constructor({ clock, logger, usesNodeCa }: { clock: Clock; logger: Logger; usesNodeCa?: boolean }) {
+  constructor({ clock, logger, usesNodeCa }: { clock: Clock; logger: Logger; usesNodeCa: boolean }) {
     this.#clock = clock;
     this.#logger = logger;
-    this.#usesNodeCa = usesNodeCa ?? false;
+    this.#usesNodeCa = usesNodeCa;
   }
 
   get status(): CredentialsStatus {

@@ -104,6 +104,16 @@ t.test('a healthy balancer has no notice, and each trouble has one with its caus
     ],
     [memory(ago(1000)), '; shedding stalled connections', { text: /memory budget.*12/ }],
     [{ waitingFor: ['127.0.0.1:9345'] }, '', { tone: 'warn', text: '127.0.0.1:9345' }],
+    [
+      { credentials: { ca: null, problems: ["/ca.crt doesn't exist yet"] } },
+      '',
+      { text: /credentials/, detail: '/ca.crt' },
+    ],
+    [
+      { backends: masters('ready ready', { certificateProblem: 'expired' }) },
+      '',
+      { text: /this node's clock and CA/ },
+    ],
     [{ spliceDegraded: 'no pipes' }, '', { tone: 'warn', detail: 'no pipes' }],
     [
       { standbys: [{ pid: 7, version: '1.2.2', startedAt: ago(0) }] },
