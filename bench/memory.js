@@ -1,36 +1,51 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { run } from '../test/e2e/lab/run.js';
-import { memoryLimit } from './lib/cgroup.js';
 import { benchmark, listOption, numberOption, progress, quickOption } from './lib/cli.js';
 import { boldIf, figure, KIB, MIB, times } from './lib/format.js';
-import { startNode } from './lib/network.js';
-import { compile, labPlace, localPlace } from './lib/place.js';
-import { residentBytes } from './lib/proc.js';
-import { loadOn } from './lib/remote.js';
-import { median, sum } from './lib/stats.js';
-import { installed, labelOf, PROXIES, startSubject } from './lib/subjects.js';
+import { localPlace } from './lib/place.js';
+import { median } from './lib/stats.js';
+import { installed } from './lib/subjects.js';
+import { startSite } from './memory/site.js';
 
 const FLOWS = new URL('lib/flows.js', import.meta.url);
-const LIMIT = 128 * MIB;
+const CROWD = new URL('memory/crowd.js', import.meta.url);
+const MB = 1e6;
 const TARGET = 120 * MIB;
-// Under cgroup v1 nothing stops socket buffers, so a case ends here before it harms the machine.
-const GIVE_UP = 512 * MIB;
-const SAMPLE_GAP_MS = 25;
+const LEAST_RATIO = 0.8;
 const LISTS = 5;
 const BYSTANDERS = { idle: 20, bytesPerSecond: [256 * KIB, 4 * MIB] };
 
-/** `press` gets the clients on the node, and `farClients(ms)`, which starts some at a distance. */
-const CASES = {
+const pausing = (count, megabytes) => ({
+  label: `${count} pause 2 to 3 s after each ${megabytes} MB`,
+  begin: (clients) => clients('readAndPause', { count, bytes: megabytes * MB, pauseMs: [2000, 3000] }),
+});
+const steady = (count, more = '') => ({
+  label: `${count.toLocaleString('en')} read steadily${more}`,
+  begin: (clients, pace) =>
+    clients('readSteadily', { count, bytesPerSecond: [0.4 * MB * pace, 1.5 * MB * pace] }),
+});
+
+/** Honest clients. None may be reset. */
+const CROWDS = {
+  'pause-4': pausing(4, 15),
+  'pause-30': pausing(30, 10),
+  'steady-60': steady(60),
+  'steady-200': steady(200),
+  'steady-500': steady(500),
+  upgrades: { ...steady(16, ' beside 5,000 watches, over six upgrades'), watches: 5000, upgrades: 6 },
+  'steady-2000': { ...steady(2000, ', masters 30 ms away'), masterMs: 30 },
+};
+
+/** Clients that stop for good. They may be reset, but the bystanders may not. */
+const STALLS = {
   'never-read': {
-    label: '1,500 clients never read',
-    masterMs: 1,
-    press: ({ near }) => near('hold', { count: 1500, read: 0, atOnce: 50 }),
+    label: '1,500 never read',
+    press: (clients) => clients('hold', { count: 1500, read: 0, atOnce: 50 }),
   },
   vanish: {
-    label: '16 clients, 30 ms away, vanish mid-download',
-    masterMs: 1,
-    async press({ farClients }) {
-      const { host, far } = await farClients(30);
+    label: '16, 30 ms away, vanish mid-download',
+    async press(_, site) {
+      const host = await site.node.link('clients', 30);
+      const far = site.clientsOn(host, host.gateway);
       await far('hold', { count: 16, read: 0 });
       await far('readOn');
       await sleep(2000);
@@ -40,91 +55,91 @@ const CASES = {
   'near-end': {
     label: '48 stall near the end of a download',
     masterMs: 5,
-    press: ({ near }) => near('hold', { count: 48, size: 24 * MIB, read: 16 * MIB, atOnce: 4 }),
+    press: (clients) => clients('hold', { count: 48, size: 24 * MIB, read: 16 * MIB, atOnce: 4 }),
   },
   midway: {
-    label: '12 stall at full speed, master 30 ms away',
+    label: '12 stall at full speed, masters 30 ms away',
     masterMs: 30,
-    press: ({ near }) => near('hold', { count: 12, read: 32 * MIB }),
+    press: (clients) => clients('hold', { count: 12, read: 32 * MIB }),
   },
 };
 
 const definition = {
   name: 'memory',
-  description: 'Peak memory under a 128 MiB limit while clients stall, and who is cut. Needs root and cc.',
+  description:
+    'Peak memory in a 128 MiB limit under crowds of slow clients, beside HAProxy. Needs root and cc.',
   options: [
-    listOption('--cases', 'what clients do', Object.keys(CASES)),
-    listOption('--subjects', 'what to measure', PROXIES, ['splice', 'stream']),
-    numberOption('--seconds', 'how long to watch once they have stalled', 5),
-    quickOption({ subjects: ['splice'], seconds: 2 }),
+    listOption('--cases', 'what clients do', Object.keys({ ...CROWDS, ...STALLS })),
+    listOption('--subjects', 'what to measure', ['splice', 'haproxy']),
+    numberOption('--seconds', 'how long a crowd reads; stalls are watched for half as long', 10),
+    numberOption('--pace', "multiplies the steady readers' rates", 1, { fraction: true }),
+    quickOption({ subjects: ['splice'], seconds: 4 }),
   ],
 };
 
-/** Samples until `work` settles or the total passes GIVE_UP, and gives the parts of the largest total. */
-async function peakDuring(work, sample) {
-  let [peak, working] = [{ total: 0 }, true];
-  const settled = work.finally(() => (working = false)).catch((error) => ({ error: error.message }));
-  while (working) {
-    const parts = await sample().catch(() => undefined);
-    if (!parts) return { ...peak, error: 'the process died' };
-    const total = sum(Object.values(parts));
-    if (total > peak.total) peak = { total, ...parts };
-    if (total > GIVE_UP) return { ...peak, error: `stopped on passing ${GIVE_UP / MIB} MiB` };
-    await sleep(SAMPLE_GAP_MS);
+async function watchCrowd(site, name, { begin, watches = 0, upgrades = 0 }, { seconds, pace }) {
+  const [watching, clients] = [site.clientsOn(), site.clientsOn()];
+  await watching('watch', { count: watches });
+  await begin(clients, pace);
+  const began = performance.now();
+  async function upgrade() {
+    for (let i = 0; i < upgrades && name === 'splice'; i++) await site.upgrade();
   }
-  return { ...peak, ...(await settled) };
+  await Promise.all([sleep(seconds * 1000), upgrade()]);
+  const { bytes, leastBytes, cut, ...rest } = await clients('tally');
+  const taken = (performance.now() - began) / 1000;
+  // A client learns of a reset only after what its own socket holds, so apilb's count is asked too.
+  const reset = Math.max(cut + (await watching('tally')).cut, await site.shed());
+  return { ...rest, reset, rate: bytes / taken, leastRate: leastBytes / taken };
 }
 
-async function measure(local, cgroup, name, { masterMs, press }, seconds) {
-  const node = await startNode(local);
-  const masters = await node.link('masters', masterMs);
-  const backends = [`${masters.ip}:${await loadOn(masters, FLOWS)('serve', masters.ip)}`];
-  const subject = await startSubject(name, labPlace({ dir: local.dir, node }), {
-    host: '0.0.0.0',
-    backends,
-    settings: { healthCheck: { type: 'tcp' } },
-    launcher: cgroup.launcher,
-  });
-  function clientsOn(on, host) {
-    const call = loadOn(on, FLOWS);
-    return (method, options) => call(method, { host, port: subject.port }, options);
-  }
-  const near = clientsOn(node, '127.0.0.1');
-  async function farClients(roundTripMs) {
-    const host = await node.link('clients', roundTripMs);
-    return { host, far: clientsOn(host, host.gateway) };
-  }
+async function watchStall(site, { press }, { seconds }) {
+  const clients = site.clientsOn();
   async function listMs() {
     const taken = [];
-    while (taken.length < LISTS) taken.push(await near('transfer', { size: 10 * MIB }));
+    while (taken.length < LISTS) taken.push(await clients('transfer', { size: 10 * MIB }));
     return median(taken);
   }
-  async function shedCount() {
-    const series = await node.run('curl', ['-s', `127.0.0.1:${subject.adminPort}/metrics`]).catch(() => '');
-    return sum([...series.matchAll(/reason="shed_memory".*\} (\d+)$/gm)].map(([, count]) => Number(count)));
-  }
-  async function work() {
-    await near('startBystanders', BYSTANDERS);
-    const calmListMs = await listMs();
-    await press({ near, farClients });
-    const [pressedListMs] = await Promise.all([listMs(), sleep(seconds * 1000)]);
-    return { calmListMs, pressedListMs, cut: await near('bystandersCut'), shed: await shedCount() };
-  }
-  const pipeBytes = compile(local, new URL('memory/pipe-bytes.c', import.meta.url));
-  const result = await peakDuring(work(), async () => ({
-    pipes: Number(await run(pipeBytes, [String(subject.pid)])),
-    sockets: cgroup.socketBytes(),
-    resident: residentBytes(subject.pid),
-  }));
-  await node.close();
-  return { ...result, log: subject.readLog() };
+  await clients('startBystanders', BYSTANDERS);
+  const calmListMs = await listMs();
+  await press(clients, site);
+  const [pressedListMs] = await Promise.all([listMs(), sleep(seconds * 500)]);
+  return { calmListMs, pressedListMs, cut: await clients('bystandersCut'), reset: await site.shed() };
 }
 
 const mib = (bytes) => figure(bytes / MIB);
+const withPeer = (own, peer) => (peer === undefined ? own : `${own} (${peer})`);
 
-function cells({ total, error, shed, cut, calmListMs, pressedListMs }) {
-  if (error) return [`**${mib(total)}: ${error}**`, '–', '–', '–'];
-  return [boldIf(total > TARGET, mib(total)), shed, boldIf(cut > 0, cut), times(pressedListMs / calmListMs)];
+function crowdCells(own, peer) {
+  const ratio = (key) =>
+    peer ? boldIf(own[key] / peer[key] < LEAST_RATIO, times(own[key] / peer[key])) : undefined;
+  const waitS = ({ longestWaitMs }) => figure(longestWaitMs / 1000);
+  return [
+    boldIf(own.reset > 0, own.reset),
+    withPeer(figure(own.rate / MB), ratio('rate')),
+    withPeer(figure(own.leastRate / MB), ratio('leastRate')),
+    withPeer(waitS(own), peer && waitS(peer)),
+    '–',
+  ];
+}
+
+function stallCells({ reset, cut, calmListMs, pressedListMs }) {
+  return [
+    cut > 0 ? `**${reset}, and ${cut} bystanders**` : reset,
+    '–',
+    '–',
+    '–',
+    times(pressedListMs / calmListMs),
+  ];
+}
+
+const faultOf = (result) => result?.error ?? (result?.corrupt > 0 ? 'wrong bytes' : undefined);
+
+function row(id, own, peer) {
+  const fault = faultOf(own) ?? faultOf(peer);
+  const peak = withPeer(boldIf(own.total > TARGET, mib(own.total)), peer && mib(peer.total));
+  if (fault) return [peak, `**${fault}**`, '–', '–', '–', '–'];
+  return [peak, ...(id in CROWDS ? crowdCells(own, peer) : stallCells(own))];
 }
 
 await benchmark(definition, async (options) => {
@@ -132,16 +147,28 @@ await benchmark(definition, async (options) => {
   const local = localPlace();
   const [results, samples, rows] = [[], [], []];
   for (const id of options.cases) {
-    for (const name of names) {
-      const cgroup = memoryLimit(`apilb-bench-${process.pid}-${results.length}`, LIMIT);
-      const { log, ...result } = await measure(local, cgroup, name, CASES[id], options.seconds);
-      results.push({ id, name, ...result });
+    const each = CROWDS[id] ?? STALLS[id];
+    const measured = [];
+    for (const name of id in CROWDS ? names : names.slice(0, 1)) {
+      const site = await startSite(local, name, id in CROWDS ? CROWD : FLOWS, each.masterMs ?? 0);
+      const work = id in CROWDS ? watchCrowd(site, name, each, options) : watchStall(site, each, options);
+      const { log, ...result } = await site.peakDuring(work);
+      measured.push({ id, name, ...result });
       samples.push({ id, name, log });
-      rows.push([name === names[0] ? CASES[id].label : '', labelOf(name), ...cells(result)]);
-      const parts = ['resident', 'sockets', 'pipes'].map((part) => `${part} ${mib(result[part])}`);
-      progress(`${id}, ${name}: ${cells(result).join(' | ')} (${parts.join(', ')})`);
+      const parts = ['resident', 'kernel', 'sockets', 'pipes'].map((part) => `${part} ${mib(result[part])}`);
+      progress(`${id}, ${name}: ${row(id, result).join(' | ')} (${parts.join(', ')})`);
     }
+    results.push(...measured);
+    rows.push([each.label, ...row(id, ...measured)]);
   }
-  const head = ['Case', 'Subject', 'Peak, MiB', 'Shed', 'Bystanders cut', "A new list's time"];
-  return { results, table: { head, rows }, notes, samples, failed: results.some(({ error }) => error) };
+  const head = [
+    'Clients',
+    'Peak, MiB',
+    'Reset',
+    'All, MB/s',
+    'The slowest, MB/s',
+    'Longest wait, s',
+    "A new list's time",
+  ];
+  return { results, table: { head, rows }, notes, samples, failed: results.some(faultOf) };
 });

@@ -43,8 +43,16 @@ export function memoryLimit(name, bytes) {
   if (!UNIFIED) write('memory.kmem.tcp.limit_in_bytes', 2 ** 40);
   return {
     launcher: ['sh', '-c', 'echo $$ >"$0" && exec "$@"', join(dir, 'cgroup.procs')],
-    /** Includes sockets that were closed with bytes still unsent. */
-    socketBytes: () =>
-      Number(UNIFIED ? /^sock (\d+)/m.exec(read('memory.stat'))[1] : read('memory.kmem.tcp.usage_in_bytes')),
+    /** Socket buffers, with those of sockets that were closed with bytes unsent, and the kernel's other memory. */
+    charged() {
+      if (!UNIFIED) {
+        const [sockets, kernel] = ['kmem.tcp', 'kmem'].map((kind) =>
+          Number(read(`memory.${kind}.usage_in_bytes`)),
+        );
+        return { sockets, kernel };
+      }
+      const stat = (name) => Number(new RegExp(`^${name} (\\d+)`, 'm').exec(read('memory.stat'))[1]);
+      return { sockets: stat('sock'), kernel: stat('slab') + stat('pagetables') + stat('kernel_stack') };
+    },
   };
 }

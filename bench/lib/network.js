@@ -7,6 +7,7 @@ import { run } from '../../test/e2e/lab/run.js';
 import { compile, kill } from './place.js';
 
 const QUIET_BYTES = 65_536;
+const EMPTY_HOST = ['unshare', '--net', 'sh', '-c', 'echo up; exec cat'];
 
 /** Has the `spawn` and `run` of a lab's host, so `labPlace` and `loadOn` take either. */
 class Host {
@@ -46,10 +47,15 @@ class Host {
     return run('nsenter', [...this.#enter, command, ...args], options);
   }
 
-  /** A new host, `roundTripMs` away. It is at `.ip`, and reaches this one at `.gateway`. */
+  /** A new host, `roundTripMs` away or, at 0, on a plain veth. It is at `.ip`, and reaches this one at `.gateway`. */
   async link(name, roundTripMs) {
-    const program = compile(this.#place, new URL('link.c', import.meta.url));
-    const far = await Host.heldBy(this.#place, this, [program, name, String(roundTripMs)], name);
+    const holder =
+      roundTripMs > 0
+        ? [compile(this.#place, new URL('link.c', import.meta.url)), name, String(roundTripMs)]
+        : EMPTY_HOST;
+    const far = await Host.heldBy(this.#place, this, holder, name);
+    if (roundTripMs === 0)
+      await this.run('ip', ['link', 'add', name, 'type', 'veth', 'peer', 'eth0', 'netns', String(far.#pid)]);
     const subnet = `10.97.${this.#links.push(far)}`;
     Object.assign(far, { gateway: `${subnet}.1`, ip: `${subnet}.2` });
     await this.#bringUp(name, far.gateway);
@@ -74,8 +80,10 @@ class Host {
   }
 
   async close() {
-    await Promise.all(this.#children.map(kill));
+    // A socket that is left with unsent bytes and no peer would hold the machine's TCP memory for minutes.
+    await this.run('ss', ['--tcp', '--kill', '--no-header']);
     await Promise.all(this.#links.map((far) => far.close()));
+    await Promise.all(this.#children.map(kill));
   }
 
   #bringUp(device, ip) {
@@ -87,5 +95,4 @@ class Host {
 /** A host of a lab cluster, so that links can be added to it. */
 export const existingHost = (place, { namespace, name }) => new Host(place, `/run/netns/${namespace}`, name);
 
-export const startNode = (place) =>
-  Host.heldBy(place, place, ['unshare', '--net', 'sh', '-c', 'echo up; exec cat'], 'node');
+export const startNode = (place) => Host.heldBy(place, place, EMPTY_HOST, 'node');

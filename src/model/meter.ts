@@ -12,7 +12,7 @@ export const createMeter = (): Meter => new Float64Array(5);
 export interface MemoryStatus {
   /** The cgroup's limit. */
   readonly limitBytes: number | null;
-  /** What socket buffers and pipes may hold before stalled connections are shed. */
+  /** What socket buffers and pipes may hold. 0 with the stream engine, which has no budget. */
   readonly budgetBytes: number;
   readonly usedBytes: number;
   /** Connections that hold buffers for a reader that isn't taking them. */

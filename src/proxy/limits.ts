@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { totalmem } from 'node:os';
+import { memoryLimit } from './cgroup.ts';
 
 const MIB = 1024 * 1024;
 /** For Node itself, pipes, admin clients, files and DNS. */
@@ -9,8 +9,6 @@ const DESCRIPTORS_PER_BACKEND = 2;
 const RESERVED_MEMORY_BYTES = 64 * MIB;
 /** An idle connection: two kernel sockets with their epoll entries, and our own records. */
 const MEMORY_PER_CONNECTION_BYTES = 10 * 1024;
-/** Node's code that is in use. The kernel may map much more of the file, and takes that back when it is short. */
-const CODE_BYTES = 42 * MIB;
 const FEWEST_BY_MEMORY = 256;
 
 let lastDescriptorLimit = Infinity;
@@ -24,21 +22,6 @@ export function descriptorLimit(): number {
     // Not Linux, or no descriptor is free to read it with.
   }
   return lastDescriptorLimit;
-}
-
-/** The limit of this process's cgroup, v1 or v2. `Infinity` if it has none. */
-export function memoryLimit(): number {
-  // With no limit this is 0, undefined or huge, depending on Node's version.
-  const bytes = process.constrainedMemory();
-  return bytes > 0 && bytes < totalmem() ? bytes : Infinity;
-}
-
-/** Throws when no descriptor is free. */
-export function residentBytes(): number {
-  const status = readFileSync('/proc/self/status', 'latin1');
-  const bytes = (name: string): number =>
-    Number(new RegExp(`^${name}:\\s*(\\d+)`, 'm').exec(status)?.[1] ?? 0) * 1024;
-  return bytes('VmRSS') - Math.max(bytes('RssFile') - CODE_BYTES, 0);
 }
 
 export interface Resources {

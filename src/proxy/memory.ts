@@ -2,130 +2,77 @@ import type { Logger } from 'pino';
 import type { Clock, Timer } from '../base/clock.ts';
 import { Throttle } from '../log/throttle.ts';
 import type { MemoryStatus } from '../model/meter.ts';
-import { STALLED_MS, type Flow, type Gauge } from '../transport/transport.ts';
-import { memoryLimit, residentBytes } from './limits.ts';
-import { LEAST_HELD_BYTES, decide, isStalled, thresholds } from './memory-policy.ts';
-import type { Holding, Thresholds } from './memory-policy.ts';
+import { STALLED_MS, type Engine, type Flow, type GrantPool } from '../transport/transport.ts';
+import { memoryUse, type MemoryUse } from './cgroup.ts';
 
-const MIB = 1024 * 1024;
-/** Between measurements: while buffers are short, while any flow moves, while all are stalled, and otherwise. */
-const URGENT_MS = 20;
+const KIB = 1024;
+const MIB = 1024 * KIB;
+/** The budget for buffers that count against no limit. */
+const DEFAULT_BUDGET_BYTES = 512 * MIB;
+/** Of the limit. It covers page tables, and what changes between two checks. */
+const HEADROOM_SHARE = 1 / 9;
+export const LEAST_BUDGET_BYTES = 8 * MIB;
+/** Two sockets and their epoll entries. After a takeover the old cgroup has them, so they aren't measured. */
+const KERNEL_BYTES_PER_LINK = 8 * KIB;
+/** Of the budget. The rest is for a crowd that arrives while paused readers hold the pool. */
+const POOL_SHARE = 0.8;
+
+/** Between checks: while much of the pool is granted, and otherwise. */
 const BUSY_MS = 100;
-const STILL_MS = 250;
 const IDLE_MS = 1000;
-/** Measuring takes no more than one part in this many of the time, however many sockets the host has. */
-const REST = 10;
-const URGENT_REST = 2;
-/** Under a smaller limit, the stream engine's downloads wait for measurements. */
-const AMPLE_LIMIT_BYTES = 4 * MIB;
-/** This often, the limit is read again and even the smallest writes are looked at. */
-const THOROUGH_MS = 4000;
-/** The next measurement comes at the latest when buffers have grown by this part of the free room. */
-const ALARM_SHARE = 1 / 4;
-const LEAST_ALARM_BYTES = MIB;
-/** With the two thorough measurements that it takes to notice and to act, this makes keepalive's 50 s. */
+const BUSY_SHARE = 1 / 4;
+/** Between looks for readers that have vanished. */
+const SURVEY_MS = 4000;
+/** With the two surveys that it takes to notice and to act, this makes keepalive's 50 s. */
 const UNANSWERED_MS = 40_000;
-/** Pauses are forgotten after this long without one. */
-const PAUSE_MEMORY_MS = 30_000;
-/** A client's kernel takes nearly this much, in several steps, though the client never reads. */
-const UNREAD_BYTES = 192 * 1024;
 const WARNING_INTERVAL_MS = 10_000;
 
-export interface ProcessMemory {
-  limitBytes(): number;
-  residentBytes(): number;
+function budgetFor(use: MemoryUse | undefined, links: number): number {
+  if (!use) return DEFAULT_BUDGET_BYTES;
+  const bytes = use.leftBytes - use.limitBytes * HEADROOM_SHARE - links * KERNEL_BYTES_PER_LINK;
+  return Math.max(Math.round(bytes), LEAST_BUDGET_BYTES);
 }
 
-const THIS_PROCESS: ProcessMemory = {
-  limitBytes: memoryLimit,
-  residentBytes,
-};
-
-/** A flow's measurements over time. */
-class History implements Holding {
-  readonly flow: Flow;
-  bytes = 0;
-  sending = 0;
-  receiveBuffer = 0;
-  sendBuffer = 0;
-  waitedMs = 0;
-  pauseMs = 0;
-  seenAt: number;
-  /** The last time that its reader's host was known to be there. */
-  answeredAt: number;
-  #delivered: number;
-  #movedAt: number;
-  #pausedAt = 0;
-
-  constructor(flow: Flow, now: number) {
-    this.flow = flow;
-    this.#delivered = flow.delivered;
-    this.seenAt = this.answeredAt = this.#movedAt = now;
-  }
-
-  get hasRead(): boolean {
-    return this.#delivered > UNREAD_BYTES;
-  }
-
-  update(now: number): void {
-    const { bytes, sending, receiveBuffer, sendBuffer, blocked, delivered, unanswered } = this.flow;
-    const moved = delivered !== this.#delivered;
-    this.#delivered = delivered;
-    if (moved && this.hasRead && this.waitedMs > 0) {
-      this.pauseMs = this.waitedMs + (now - this.#pausedAt > PAUSE_MEMORY_MS ? 0 : this.pauseMs);
-      this.#pausedAt = now;
-    }
-    if (moved || !blocked) this.#movedAt = now;
-    if (moved || !unanswered) this.answeredAt = now;
-    this.bytes = bytes;
-    this.sending = sending;
-    this.receiveBuffer = receiveBuffer;
-    this.sendBuffer = sendBuffer;
-    this.waitedMs = now - this.#movedAt;
-    this.seenAt = now;
-  }
-}
+const totalBytes = (flows: readonly Flow[]): number => flows.reduce((sum, { bytes }) => sum + bytes, 0);
 
 /**
- * Measures what an engine's connections hold in the kernel, and carries out the policy's decisions. It
- * also ends those whose reader has vanished, which keepalive doesn't notice while bytes are queued.
+ * Keeps an engine's pool of grants within what the memory limit leaves, and resets connections if their
+ * buffers pass that all the same. It also ends those whose reader has vanished, which keepalive doesn't
+ * notice while bytes are queued.
  */
 export class MemoryBudget {
-  readonly #gauge: Gauge;
+  readonly #grants: GrantPool | undefined;
   readonly #clock: Clock;
   readonly #logger: Logger;
-  readonly #process: ProcessMemory;
+  readonly #readUse: () => MemoryUse | undefined;
   readonly #warnings: Throttle;
-  readonly #histories = new Map<Flow, History>();
-  #limitBytes = Infinity;
-  #residentBytes = 0;
-  #thresholds: Thresholds = thresholds(Infinity, 0, 0);
-  #usedBytes = 0;
-  #thoroughAt = -Infinity;
+  #use: MemoryUse | undefined;
+  #budgetBytes = 0;
+  #unansweredSince = new Map<Flow['link'], number>();
+  #surveyedAt = -Infinity;
   #shed = 0;
   #reported = 0;
   #lastShedAt: string | null = null;
   #timer: Timer | undefined;
   #closed = false;
 
-  constructor(gauge: Gauge, clock: Clock, logger: Logger, memory: ProcessMemory = THIS_PROCESS) {
-    this.#gauge = gauge;
+  constructor({ grants }: Pick<Engine, 'grants'>, clock: Clock, logger: Logger, readUse = memoryUse) {
+    this.#grants = grants;
     this.#clock = clock;
     this.#logger = logger;
-    this.#process = memory;
+    this.#readUse = readUse;
     this.#warnings = new Throttle(clock, WARNING_INTERVAL_MS);
+    this.#updateUse();
     this.#check();
   }
 
   status(): MemoryStatus {
-    const stalled = [...this.#histories.values()]
-      .filter((each) => isStalled(each))
-      .map(({ flow }) => flow.owner);
+    const flows = this.#closed ? [] : (this.#grants?.measure() ?? []);
     return {
-      limitBytes: this.#limitBytes === Infinity ? null : this.#limitBytes,
-      budgetBytes: this.#thresholds.budgetBytes,
-      usedBytes: this.#usedBytes,
-      stalled: new Set(stalled.filter(Boolean)).size,
+      limitBytes: this.#use?.limitBytes ?? null,
+      budgetBytes: this.#budgetBytes,
+      usedBytes: totalBytes(flows),
+      stalled: new Set(flows.filter(({ waitedMs }) => waitedMs >= STALLED_MS).map(({ link }) => link)).size,
       shed: this.#shed,
       lastShedAt: this.#lastShedAt,
     };
@@ -137,73 +84,61 @@ export class MemoryBudget {
   }
 
   readonly #check = (): void => {
-    if (this.#closed) return;
+    const grants = this.#grants;
+    if (this.#closed || !grants) return;
     this.#timer?.cancel();
     const now = this.#clock.now();
-    const thorough = now - this.#thoroughAt >= THOROUGH_MS;
-    if (thorough) this.#thoroughAt = now;
-    const histories = this.#measure(now, thorough);
-    if (thorough || histories.length > 0) this.#updateThresholds(thorough);
+    const fresh = this.#updateUse();
+    const use = this.#use;
+    this.#budgetBytes = budgetFor(use, grants.links);
+    const poolBytes = this.#budgetBytes * POOL_SHARE;
+    const grantedBytes = grants.resize(poolBytes, this.#check);
 
-    const { shed, usedBytes, limitBytes, promisedBytes } = decide(histories, this.#thresholds);
-    this.#usedBytes = usedBytes;
-    for (const { flow } of shed) this.#reclaim(flow);
-    for (const { flow, seenAt, answeredAt } of histories)
-      if (seenAt - answeredAt >= UNANSWERED_MS) flow.owner?.broke(flow.reader);
-    this.#gauge.limit(limitBytes);
-
-    // With no limit there is no kill to forestall, so measuring needn't hurry as the room runs out.
-    const { budgetBytes, brinkBytes } = this.#thresholds;
-    const alarmBytes =
-      this.#limitBytes === Infinity ? budgetBytes : (brinkBytes - promisedBytes) * ALARM_SHARE;
-    this.#gauge.setAlarm(Math.max(alarmBytes, LEAST_ALARM_BYTES), this.#check);
-    const busy = histories.some((history) => !isStalled(history));
-    const tookMs = this.#clock.now() - now;
-    const restMs =
-      busy && limitBytes < AMPLE_LIMIT_BYTES
-        ? Math.max(URGENT_MS, tookMs * URGENT_REST)
-        : Math.max(busy ? BUSY_MS : histories.length > 0 ? STILL_MS : IDLE_MS, tookMs * REST);
-    this.#timer = this.#clock.after(Math.min(restMs, IDLE_MS), this.#check);
+    if (fresh && use && use.socketBytes > this.#budgetBytes)
+      this.#shedBytes(grants.measure(), use.socketBytes - this.#budgetBytes);
+    if (now - this.#surveyedAt >= SURVEY_MS) this.#survey(grants.measure(), now);
+    this.#timer = this.#clock.after(grantedBytes > poolBytes * BUSY_SHARE ? BUSY_MS : IDLE_MS, this.#check);
   };
 
-  /** A download that is found empty still counts for a moment, as it may be between two bursts. */
-  #measure(now: number, thorough: boolean): History[] {
-    const measured = new Set(this.#gauge.measure(thorough ? 1 : LEAST_HELD_BYTES));
-    for (const flow of measured)
-      if (!this.#histories.has(flow)) this.#histories.set(flow, new History(flow, now));
-    const current: History[] = [];
-    for (const [flow, history] of this.#histories) {
-      if (measured.has(flow)) history.update(now);
-      else history.bytes = history.sending = history.waitedMs = 0;
-      const recent = flow.owner !== undefined && now - history.seenAt < STALLED_MS;
-      if (recent && (history.hasRead || measured.has(flow))) current.push(history);
-      else if (!recent && (thorough || !flow.owner)) this.#histories.delete(flow);
-    }
-    return current;
-  }
-
-  #updateThresholds(thorough: boolean): void {
+  /** With no descriptor free, the last reading has to serve. */
+  #updateUse(): boolean {
     try {
-      // With no descriptor free the first throws, where the second would say that there is no limit.
-      if (this.#limitBytes !== Infinity) this.#residentBytes = this.#process.residentBytes();
-      if (thorough) this.#limitBytes = this.#process.limitBytes();
-      if (this.#limitBytes !== Infinity) this.#residentBytes ||= this.#process.residentBytes();
+      this.#use = this.#readUse();
+      return true;
     } catch {
-      return;
+      return false;
     }
-    this.#thresholds = thresholds(this.#limitBytes, this.#residentBytes, this.#gauge.links);
   }
 
-  #reclaim({ owner }: Flow): void {
-    if (!owner) return;
-    owner.shed();
-    this.#shed++;
-    this.#lastShedAt = new Date().toISOString();
-    if (this.#warnings.pass('shed') === undefined) return;
-    const budget = Math.round(this.#thresholds.budgetBytes / MIB);
+  #survey(flows: Flow[], now: number): void {
+    this.#surveyedAt = now;
+    const earlier = this.#unansweredSince;
+    this.#unansweredSince = new Map();
+    for (const { link, reader, unanswered, waitedMs } of flows) {
+      if (!unanswered) continue;
+      const since = Math.max(earlier.get(link) ?? now, now - waitedMs);
+      if (now - since >= UNANSWERED_MS) link.events?.broke(reader);
+      else this.#unansweredSince.set(link, since);
+    }
+    // Buffers that no limit counts still take the node's memory.
+    this.#shedBytes(flows, totalBytes(flows) - Math.max(this.#budgetBytes, DEFAULT_BUDGET_BYTES));
+  }
+
+  /** The last resort. Whoever has taken nothing for longest goes first. */
+  #shedBytes(flows: Flow[], excessBytes: number): void {
+    if (excessBytes <= 0) return;
+    for (const { link, bytes, waitedMs } of flows.sort((a, b) => b.waitedMs - a.waitedMs)) {
+      if (excessBytes <= 0 || waitedMs === 0) break;
+      excessBytes -= bytes;
+      if (!link.events) continue;
+      link.events.shed();
+      this.#shed++;
+      this.#lastShedAt = new Date().toISOString();
+    }
+    if (this.#shed === this.#reported || this.#warnings.pass('shed') === undefined) return;
     this.#logger.warn(
       { reason: 'shed_memory', connections: this.#shed - this.#reported },
-      `resetting stalled connections: buffers have used up the memory budget of ${budget} MiB`,
+      `resetting stalled connections: buffers have used up the memory budget of ${Math.round(this.#budgetBytes / MIB)} MiB`,
     );
     this.#reported = this.#shed;
   }

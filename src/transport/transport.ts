@@ -11,10 +11,12 @@ export type Side = 'client' | 'backend';
 export const STALLED_MS = 1000;
 
 /** An engine listens, dials when told, moves bytes and reports. It decides nothing. */
-export interface Engine extends Gauge {
+export interface Engine {
   readonly name: 'splice' | 'stream';
   /** Only the splice engine can pass sockets to another process. */
   readonly handover?: Handover;
+  /** Only the splice engine can bound its buffers. */
+  readonly grants?: GrantPool;
   /**
    * `address.host` is an IP address. `::` takes IPv4 too, unless `ipv6Only`. With `freeBind`, on the
    * splice engine, the address needn't be on this host yet.
@@ -104,38 +106,28 @@ export interface LinkEvents {
   shed(): void;
 }
 
-/** What an engine's links hold in the kernel. */
-export interface Gauge {
+/** The memory that an engine gives out to its flows, for their buffers, before they fill them. */
+export interface GrantPool {
   readonly links: number;
   /**
-   * The flows that hold bytes or are moving many. Those that have written less than `leastBytes` since
-   * they were last found empty, and aren't blocked, are passed over.
+   * Takes back what quiet flows don't need, and returns how much is still granted. That can be more than
+   * `bytes`: every flow keeps a little, and gives up the rest only as its reader takes it. `onGrowth` is
+   * called once, when grants have grown by a few MiB.
    */
-  measure(leastBytes: number): Flow[];
-  /**
-   * Bounds every flow's receive buffer and its send queue, each to `bytes`. What they already hold stays.
-   * The stream engine does it by pacing downloads, and one that has filled its queue waits for `measure`.
-   */
-  limit(bytes: number): void;
-  /** Calls back once, when buffers may have grown by this much. It replaces the alarm before it. */
-  setAlarm(bytes: number, ring: () => void): void;
+  resize(bytes: number, onGrowth: () => void): number;
+  /** The flows that hold bytes. It costs a few system calls for each. */
+  measure(): Flow[];
 }
 
-/** One direction of a link, as last measured. It is the same object each time. */
+/** One direction of a link, as it was measured. */
 export interface Flow {
-  /** Nothing once the link is freed. */
-  readonly owner: LinkEvents | undefined;
+  /** It has no `events` once it is freed. */
+  readonly link: { readonly events: LinkEvents | undefined };
   readonly reader: Side;
-  /** Kernel memory in its receive queue, pipe and send queue. */
+  /** Memory in its receive queue, pipe and send queue. */
   readonly bytes: number;
-  /** The part of `bytes` that has left the receive queue. */
-  readonly sending: number;
-  /** What each of the two parts could grow to, if the reader stopped now. */
-  readonly receiveBuffer: number;
-  readonly sendBuffer: number;
-  readonly delivered: number;
-  /** The reader has closed its window, or has missed a retransmission timeout. */
-  readonly blocked: boolean;
+  /** How long its reader has taken none of the bytes that wait for it. 0 if none wait. */
+  readonly waitedMs: number;
   /** The reader's host isn't acknowledging retransmissions or window probes. */
   readonly unanswered: boolean;
 }

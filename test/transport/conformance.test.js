@@ -320,7 +320,7 @@ for (const [name, open] of Object.entries(ENGINES)) {
       t.has(link.progress(), { delivered: 0, pending: 0, stalled: false, lastSpeaker: undefined });
       client.write('get');
       await until(() => link.progress().delivered === 3 && link.progress().lastSpeaker === 'client');
-      t.same(engine.measure(1), []);
+      if (engine.grants) t.same(engine.grants.measure(), []);
       t.equal(meter[UNANSWERED], 3);
 
       const body = pattern(16 * MIB);
@@ -330,9 +330,11 @@ for (const [name, open] of Object.entries(ENGINES)) {
       const { quietMs } = link.progress();
       t.ok(quietMs.backend > 500 && quietMs.client >= quietMs.backend - 50);
       t.ok(link.progress().pending > 0 && link.progress().delivered < meter[RECEIVED]);
-      const [flow, ...others] = engine.measure(1);
-      t.match([flow.reader, flow.blocked, flow.unanswered, others], ['client', true, false, []]);
-      t.ok(flow.bytes >= 128 * 1024);
+      if (engine.grants) {
+        const [flow, ...others] = engine.grants.measure();
+        t.same([flow.reader, flow.unanswered, others], ['client', false, []]);
+        t.ok(flow.bytes >= 64 * 1024 && flow.waitedMs >= 1000);
+      }
 
       const [fresh, received] = [meter[FRESH], meter[RECEIVED]];
       client.on('data', () => meter[RECEIVED] > received && client.pause());

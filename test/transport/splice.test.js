@@ -12,9 +12,9 @@ import { RECEIVED, SPLICED } from '../../src/model/meter.ts';
 import { sendDatagram } from '../../src/transport/select.ts';
 import { TUNING } from '../../src/transport/splice/addon.ts';
 import { SpliceEngine } from '../../src/transport/splice/engine.ts';
-import { collect, descriptors, dial, freePort, pattern, serve } from '../support/sockets.js';
+import { collect, descriptors, dial, freePort, pattern, roundTrip, serve } from '../support/sockets.js';
 import { sleep, until } from '../support/wait.js';
-import { ENGINES, flood, rig, settled } from './rig.js';
+import { ENGINES, rig, settled } from './rig.js';
 
 if (!ENGINES.splice) {
   t.plan(0, 'needs Linux');
@@ -203,48 +203,17 @@ await t.test('a download that can have only a tiny pipe is copied, with one warn
   t.match(engine.degraded(), 'fs.pipe-user-pages-soft');
 });
 
-await t.test('a limited flow keeps moving in smaller buffers, and the limit can be lifted', async (t) => {
-  const { pair, meter, engine } = await rig(t, ENGINES.splice);
-  const { client, server } = await pair();
-  flood(server);
-  async function readAndStall(bytes) {
-    const end = meter[RECEIVED] + bytes;
-    client.resume();
-    await until(() => meter[RECEIVED] > end);
-    client.pause();
-    await settled(() => meter[RECEIVED]);
-    return engine.measure(1).find(({ reader }) => reader === 'client');
-  }
-  await readAndStall(50 * MIB);
-  engine.limit(MIB / 4);
-  const { receiveBuffer, bytes } = await readAndStall(100 * MIB);
-  t.ok(receiveBuffer <= MIB / 2 && bytes < MIB, `${bytes} bytes are held`);
-  engine.limit(64 * MIB);
-  t.ok((await readAndStall(50 * MIB)).receiveBuffer >= receiveBuffer);
+await t.test('a FIN that waits to be acknowledged is not counted as a byte', async (t) => {
+  const seen = [];
+  const { pair } = await rig(t, ENGINES.splice, { finished: (link) => seen.push(link.progress()) });
+  const { client, server, link } = await pair();
+  // After a few exchanges, the server's kernel delays its acknowledgements.
+  server.on('data', () => server.write('.'));
+  for (let i = 0; i < 20; i++) await roundTrip(client, '.');
+  await until(() => link.progress().delivered === 40);
+  client.end();
+  t.has(await until(() => seen[0]), { delivered: 40, pending: 0 });
 });
-
-for (const [reads, copyBytes] of [
-  ['large', TUNING.copyBytes],
-  ['small', 64 * MIB],
-]) {
-  await t.test(
-    `a buffer that grew just before its flow of ${reads} reads blocked is capped too`,
-    async (t) => {
-      const open = () =>
-        new SpliceEngine(undefined, { ...TUNING, copyBytes, bulkCopyBytes: 64 * MIB, fitBytes: 1024 * MIB });
-      const { pair, meter, engine } = await rig(t, open);
-      engine.limit(MIB / 4);
-      const { client, server } = await pair();
-      flood(server);
-      client.resume();
-      await until(() => meter[RECEIVED] > 50 * MIB);
-      client.pause();
-      await settled(() => meter[RECEIVED]);
-      const { receiveBuffer } = engine.measure(1).find(({ reader }) => reader === 'client');
-      t.ok(receiveBuffer <= MIB / 2, `its receive buffer is ${receiveBuffer} bytes`);
-    },
-  );
-}
 
 await t.test(
   "the tail of a stream stays measured until it is sent, and outlives its sender's reset",
@@ -253,14 +222,14 @@ await t.test(
     const { client, server, link, events } = await pair();
     let size = 0;
     // Each piece settles before the next, so that the rest is sure to fit in the send queue.
-    const blocked = () => engine.measure(1)[0]?.blocked;
+    const blocked = () => engine.grants.measure()[0]?.waitedMs > 100;
     while (!blocked()) {
-      server.write(pattern(32 * 1024));
-      size += 32 * 1024;
+      server.write(pattern(8 * 1024));
+      size += 8 * 1024;
       await until(() => meter[RECEIVED] === size && (link.progress().pending === 0 || blocked()));
     }
-    server.write(pattern(200_000));
-    size += 200_000;
+    server.write(pattern(20_000));
+    size += 20_000;
     await until(() => meter[RECEIVED] === size);
     server.end();
     await once(server, 'finish');

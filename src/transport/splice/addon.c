@@ -107,8 +107,14 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"flightBytes", &tuning->flight_bytes},
       {"turnBytes", &tuning->turn_bytes},
       {"unsentBytes", &tuning->unsent_bytes},
-      {"fitBytes", &tuning->fit_bytes},
-      {"quietMs", &tuning->quiet_ms},
+      {"usualBufferBytes", &tuning->usual_buffer_bytes},
+      {"leastBufferBytes", &tuning->least_buffer_bytes},
+      {"leastSendBytes", &tuning->least_send_bytes},
+      {"freePart", &tuning->free_part},
+      {"crowdPart", &tuning->crowd_part},
+      {"leastPeriodMs", &tuning->least_period_ms},
+      {"spareMs", &tuning->spare_ms},
+      {"alarmBytes", &tuning->alarm_bytes},
       {"pipeBytes", &tuning->pipe_bytes},
       {"leastPipeBytes", &tuning->least_pipe_bytes},
       {"pipes", &tuning->pipes},
@@ -124,7 +130,7 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
     if (napi_get_named_property(env, object, fields[i].name, &value) != napi_ok) return false;
     if ((*fields[i].value = int_of(env, value)) < 0) return false;
   }
-  return tuning->pipes <= MAX_PIPES && tuning->least_pipe_bytes > 0 &&
+  return tuning->pipes <= MAX_PIPES && tuning->least_pipe_bytes > 0 && tuning->free_part > 0 &&
          tuning->bulk_copy_bytes >= tuning->copy_bytes;
 }
 

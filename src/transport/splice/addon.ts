@@ -3,7 +3,7 @@ import loadBinding from 'node-gyp-build';
 import type { Endpoint } from '../../base/endpoint.ts';
 import { PACKAGE_ROOT } from '../../base/package.ts';
 import type { Meter } from '../../model/meter.ts';
-import { FIRST_FLIGHT_BYTES, KEEPALIVE_IDLE_S, STALLED_MS, type Channel } from '../transport.ts';
+import { FIRST_FLIGHT_BYTES, KEEPALIVE_IDLE_S, type Channel } from '../transport.ts';
 
 const KIB = 1024;
 
@@ -14,14 +14,26 @@ export const TUNING = {
   /** What such a flow copies at once when it can't have a pipe. */
   bulkCopyBytes: 256 * KIB,
   flightBytes: FIRST_FLIGHT_BYTES,
-  /** After this much, a flow goes to the back of the queue. */
-  turnBytes: 1024 * KIB,
-  /** What may wait in a socket beyond the bytes in flight. */
+  /** After moving this much, a download goes to the back of the queue, and other work is looked for. */
+  turnBytes: 512 * KIB,
+  /** The most that may wait in a socket beyond the bytes in flight. */
   unsentBytes: 256 * KIB,
-  /** Each time a flow has moved this much, or blocks, its buffers are checked against the limit. */
-  fitBytes: 256 * KIB,
-  /** After this long without moving, a flow's buffers count towards the alarm again. */
-  quietMs: STALLED_MS,
+
+  /** Linux's first size for a receive buffer. Only a crowd takes a flow below it. */
+  usualBufferBytes: 128 * KIB,
+  /** What a flow keeps when the pool is empty: a receive buffer, and room for bytes in flight to its reader. */
+  leastBufferBytes: 16 * KIB,
+  leastSendBytes: 32 * KIB,
+  /** Until one part in this many of the pool is granted, the kernel grows buffers as it likes. */
+  freePart: 5,
+  /** When little is left, a flow may have one part in this many of it. */
+  crowdPart: 48,
+  /** Added to the two round trips in which a flow earns a larger buffer. It covers a tick of the clock. */
+  leastPeriodMs: 4,
+  /** A buffer that hasn't held its flow back for two round trips and this long can be taken back. */
+  spareMs: 50,
+  /** The pool is sized again whenever grants have grown by this much. */
+  alarmBytes: 2048 * KIB,
 
   pipeBytes: 1024 * KIB,
   leastPipeBytes: 64 * KIB,
@@ -70,14 +82,12 @@ export const SAMPLE = {
   id: 0,
   from: 1,
   bytes: 2,
-  sending: 3,
-  receiveBuffer: 4,
-  delivered: 5,
-  pending: 6,
-  blocked: 7,
-  unanswered: 8,
-  idleMs: 9,
-  length: 10,
+  delivered: 3,
+  pending: 4,
+  unanswered: 5,
+  waitedMs: 6,
+  quietMs: 7,
+  length: 8,
 } as const;
 
 export const CLIENT = 0;
@@ -112,9 +122,9 @@ export interface Relay {
 
   sample(id: number, from: SideIndex, into: Float64Array): void;
   /** Returns how many samples it wrote. */
-  measure(leastBytes: number, into: Float64Array): number;
-  limit(bytes: number): void;
-  alarm(bytes: number): void;
+  measure(into: Float64Array): number;
+  /** Returns how much is granted. */
+  setPool(bytes: number): number;
 
   freeze(id: number): LinkRecord | number;
   /** Returns the id. The descriptors are taken only if it succeeds. */

@@ -154,20 +154,18 @@ napi_value js_measure(napi_env env, napi_callback_info info) {
   Call call;
   size_t length = 0;
   if (!engine_call(env, info, &call)) return NULL;
-  Sample *samples = array_of(env, call.arg[1], napi_float64_array, &length);
-  relay_tick(&call.engine->relay);
+  Sample *samples = array_of(env, call.arg[0], napi_float64_array, &length);
   size_t most = samples ? length / SAMPLE_DOUBLES : 0;
-  return number(env, flows_measure(&call.engine->relay, int_of(env, call.arg[0]), samples, most));
+  return number(env, flows_measure(&call.engine->relay, samples, most));
 }
 
-napi_value js_limit(napi_env env, napi_callback_info info) {
+napi_value js_setPool(napi_env env, napi_callback_info info) {
   Call call;
-  if (engine_call(env, info, &call)) flows_limit(&call.engine->relay, int_of(env, call.arg[0]));
-  return NULL;
-}
-
-napi_value js_alarm(napi_env env, napi_callback_info info) {
-  Call call;
-  if (engine_call(env, info, &call)) napi_get_value_int64(env, call.arg[0], &call.engine->relay.alarm_bytes);
-  return NULL;
+  int64_t bytes = 0;
+  if (!engine_call(env, info, &call)) return NULL;
+  Relay *relay = &call.engine->relay;
+  napi_get_value_int64(env, call.arg[0], &bytes);
+  relay_tick(relay);
+  grants_set_pool(relay, bytes);
+  return number(env, (double)relay->granted);
 }

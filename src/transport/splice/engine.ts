@@ -2,7 +2,7 @@ import { getSystemErrorName } from 'node:util';
 import { systemClock } from '../../base/clock.ts';
 import type { Endpoint } from '../../base/endpoint.ts';
 import { Throttle } from '../../log/throttle.ts';
-import type { Acceptor, Engine, Flow, Listener, ListenerMode } from '../transport.ts';
+import type { Acceptor, Engine, Flow, GrantPool, Listener, ListenerMode } from '../transport.ts';
 import { ACCEPTED, ACCEPT_FAILED, ALARM, ANSWERED, BROKE, CLIENT, CONNECTED, COPYING } from './addon.ts';
 import { DROPPED, EVENT_INTS, FINISHED, LOST, MODES, READY, SAMPLE, TUNING } from './addon.ts';
 import { checked, loadAddon, type Relay, type Tuning } from './addon.ts';
@@ -57,9 +57,10 @@ class SpliceListener implements Listener {
 }
 
 /** The zero-copy engine. The addon owns every socket; this turns its events into calls. */
-export class SpliceEngine implements Engine {
+export class SpliceEngine implements Engine, GrantPool {
   readonly name = 'splice';
   readonly handover: SpliceHandover;
+  readonly grants: GrantPool = this;
   readonly #relay: Relay;
   readonly #queue: Int32Array;
   readonly #links: LinkTable;
@@ -67,7 +68,7 @@ export class SpliceEngine implements Engine {
   readonly #warnings = new Throttle(systemClock, WARNING_INTERVAL_MS);
   readonly #warn: ((message: string) => void) | undefined;
   #samples = new Float64Array(0);
-  #ring: (() => void) | undefined;
+  #onGrowth: (() => void) | undefined;
   #degraded = { cause: '', at: -Infinity };
 
   constructor(warn?: (message: string) => void, tuning: Tuning = TUNING) {
@@ -105,26 +106,29 @@ export class SpliceEngine implements Engine {
     return systemClock.now() - this.#degraded.at < WARNING_INTERVAL_MS ? this.#degraded.cause : null;
   }
 
-  measure(leastBytes: number): Flow[] {
+  measure(): Flow[] {
     const needed = this.#links.size * 2 * SAMPLE.length;
     if (this.#samples.length < needed) this.#samples = new Float64Array(needed * 2);
     const samples = this.#samples;
-    const end = this.#relay.measure(leastBytes, samples) * SAMPLE.length;
+    const end = this.#relay.measure(samples) * SAMPLE.length;
     const flows: Flow[] = [];
     for (let at = 0; at < end; at += SAMPLE.length) {
       const link = this.#links.byId[samples[at + SAMPLE.id] ?? 0];
-      if (link) flows.push(link.measured(samples, at));
+      if (!link) continue;
+      flows.push({
+        link,
+        reader: samples[at + SAMPLE.from] === CLIENT ? 'backend' : 'client',
+        bytes: samples[at + SAMPLE.bytes] ?? 0,
+        waitedMs: samples[at + SAMPLE.waitedMs] ?? 0,
+        unanswered: samples[at + SAMPLE.unanswered] === 1,
+      });
     }
     return flows;
   }
 
-  limit(bytes: number): void {
-    this.#relay.limit(bytes);
-  }
-
-  setAlarm(bytes: number, ring: () => void): void {
-    this.#ring = ring;
-    this.#relay.alarm(bytes);
+  resize(bytes: number, onGrowth: () => void): number {
+    this.#onGrowth = onGrowth;
+    return this.#relay.setPool(bytes);
   }
 
   close(): void {
@@ -178,7 +182,7 @@ export class SpliceEngine implements Engine {
           this.#copying(detail);
           break;
         case ALARM:
-          this.#ring?.();
+          this.#onGrowth?.();
           break;
         case READY:
           this.handover.ready(id);

@@ -61,9 +61,15 @@ static void flush(Relay *relay, Link *link, int from) {
   if (!source->held) held_release(relay, source);
 }
 
-static size_t copy_once(Relay *relay, Link *link, int from) {
+// The kernel adds to a segment that waits, up to 64 KiB, before it heeds the limit on unsent bytes.
+// Ending the segment prevents that.
+static int send_flags(const Relay *relay, const Side *source) {
+  return MSG_NOSIGNAL | (grant_is_small(relay, source) ? MSG_EOR : 0);
+}
+
+static size_t copy_once(Relay *relay, Link *link, int from, int most) {
   Side *source = &link->side[from], *sink = &link->side[!from];
-  ssize_t size = recv(source->fd, relay->buffer, relay->tuning.copy_bytes, 0);
+  ssize_t size = recv(source->fd, relay->buffer, most, 0);
   if (size <= 0) {
     if (size < 0 && errno == EINTR) return 0;
     source->readable = false;
@@ -76,13 +82,13 @@ static size_t copy_once(Relay *relay, Link *link, int from) {
 
   // A short read has emptied the socket, which saves the call that would say so. An urgent mark also cuts
   // a read short, and a muted side isn't told of one.
-  source->bulk = size == relay->tuning.copy_bytes;
+  source->bulk = size == most;
   if (!source->bulk && !source->urgent) {
     source->readable = false;
     source->at_end = source->hung_up && !source->muted;
   }
   // The FIN follows at once, and can share the last segment.
-  int flags = MSG_NOSIGNAL | (source->at_end && !source->error ? MSG_MORE : 0);
+  int flags = send_flags(relay, source) | (source->at_end && !source->error ? MSG_MORE : 0);
   size_t sent = count_write(relay, link, from, send(sink->fd, relay->buffer, size, flags));
   if (!held_keep(source, relay->buffer + sent, size - sent)) source->error = ENOMEM;
   return size;
@@ -94,11 +100,10 @@ static size_t copy_bulk(Relay *relay, Link *link, int from, int most) {
   ssize_t size = recv(source->fd, relay->buffer, MIN(most, relay->tuning.bulk_copy_bytes), MSG_PEEK);
   if (size < 0 && errno == EAGAIN) source->readable = false;
   else if (size < 0 && errno != EINTR) source->error = errno;
-  if (size <= 0) {
-    source->bulk = false;
-    return 0;
-  }
-  size_t sent = count_write(relay, link, from, send(sink->fd, relay->buffer, size, MSG_NOSIGNAL));
+  if (size >= 0) source->bulk = size >= MIN(most, relay->tuning.copy_bytes) / 2;
+  if (size <= 0) return 0;
+  size_t sent = count_write(relay, link, from, send(sink->fd, relay->buffer, size, send_flags(relay, source)));
+  if (sent) grant_shrink(relay, source, sent);
   if (sent && recv(source->fd, relay->buffer, sent, MSG_TRUNC) != (ssize_t)sent) source->error = EIO;
   count_read(link, from, sent);
   return sent;
@@ -121,39 +126,44 @@ static size_t splice_once(Relay *relay, Link *link, int from, int most) {
   return 0;
 }
 
-static size_t move_bulk(Relay *relay, Link *link, int from) {
+// A flow with a small grant isn't spliced, since it has no room for what a pipe would be left holding.
+static size_t move_once(Relay *relay, Link *link, int from) {
   Side *source = &link->side[from];
-  int most = MIN(relay->tuning.pipe_bytes, relay->limit_bytes / 2);
-  bool splices = !source->copies && pipe_borrow(relay, source);
-  return splices ? splice_once(relay, link, from, most) : copy_bulk(relay, link, from, most);
+  int most = grant_step(relay, source);
+  bool bulk = source->bulk && !source->urgent && link->flight_lost;
+  if (bulk && (source->copies || grant_is_small(relay, source) || !pipe_borrow(relay, source)))
+    return copy_bulk(relay, link, from, most);
+  if (!bulk) most = MIN(most, relay->tuning.copy_bytes);
+  grant_shrink(relay, source, most);
+  return bulk ? splice_once(relay, link, from, most) : copy_once(relay, link, from, most);
 }
 
-static void rewatch(Relay *relay, Link *link, int from, bool muted) {
-  link->side[from].muted = muted;
-  relay_watch(relay, EPOLL_CTL_MOD, link, from);
-}
-
-// Reads only while everything read so far has been written, which is the backpressure.
-void flow_pump(Relay *relay, Link *link, int from) {
+// Reads only while everything read so far has been written, which is the backpressure. Large reads wait
+// until the flow `has_turn`. Returns how much it read.
+size_t flow_pump(Relay *relay, Link *link, int from, bool has_turn) {
   Side *source = &link->side[from], *sink = &link->side[!from];
   size_t moved = 0;
   if (source->held) flush(relay, link, from);
 
   while (source->readable && !source->at_end && !source->held && sink->writable && !sink->error) {
-    if (moved >= (size_t)relay->tuning.turn_bytes || (source->bulk && relay->alarm_bytes <= 0)) {
-      rewatch(relay, link, from, false);
-      return;
+    if (moved >= (size_t)relay->tuning.turn_bytes || (source->bulk && !has_turn)) {
+      turn_request(relay, link);
+      return moved;
     }
-    bool bulk = source->bulk && !source->urgent && link->flight_lost;
-    moved += bulk ? move_bulk(relay, link, from) : copy_once(relay, link, from);
+    moved += move_once(relay, link, from);
     flush(relay, link, from);
-    // A read is when the kernel grows a receive buffer.
-    int step = source->counted ? relay->tuning.fit_bytes : relay->tuning.copy_bytes;
-    if (source->written - source->fitted >= (uint64_t)step) flow_fit(relay, link, from);
+    int step = MIN(relay->tuning.copy_bytes, grant_step(relay, source));
+    if (source->written - source->grant.written >= (uint64_t)step) grant_update(relay, link, from);
   }
   source->backlogged = source->readable || source->held;
   // Its last read may have grown a buffer, which now fills with no further read to notice it.
-  if (source->backlogged && source->written > source->fitted) flow_fit(relay, link, from);
+  if (source->backlogged && (!source->grant.bytes || source->written > source->grant.written))
+    grant_update(relay, link, from);
+
   bool blocked = source->bulk && source->readable && !source->at_end;
-  if (blocked != source->muted) rewatch(relay, link, from, blocked);
+  if (blocked != source->muted) {
+    source->muted = blocked;
+    relay_watch(relay, EPOLL_CTL_MOD, link, from);
+  }
+  return moved;
 }

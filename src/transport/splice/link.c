@@ -35,12 +35,15 @@ static void drop_backend(Relay *relay, Link *link) {
   relay_withdraw_dial(relay, link->id);
   held_release(relay, client);
   held_release(relay, backend);
+  grant_release(relay, client);
+  grant_release(relay, backend);
   relay_unwatch(relay, backend->fd); // its successor has the same tag
   socket_reset(backend->fd);
   *backend = NO_SOCKET;
   backend->wrote_ms = relay->now_ms;
   client->finished = false;
-  client->written = client->settled = client->fitted = 0;
+  client->written = client->settled = 0;
+  client->grant = (Grant){0};
 }
 
 int link_dial(Relay *relay, Link *link, const Address *target, double *meter) {
@@ -54,6 +57,7 @@ int link_dial(Relay *relay, Link *link, const Address *target, double *meter) {
   if (fd < 0) return -errno;
   link->side[BACKEND].fd = fd;
   socket_prepare(relay, fd);
+  grant_prepare_dial(relay, &link->side[BACKEND]);
   if (!held_keep(&link->side[CLIENT], link->flight, link->flight_size)) return -ENOMEM;
   socket_hold_ack(fd);
   if (connect(fd, &target->any, address_size(target)) && errno != EINPROGRESS) return -errno;
@@ -73,6 +77,7 @@ void link_commit(Relay *relay, Link *link) {
 void link_close(Relay *relay, Link *link, int how) {
   for (int i = CLIENT; i <= BACKEND; i++) {
     held_release(relay, &link->side[i]);
+    grant_release(relay, &link->side[i]);
     int fd = link->side[i].fd;
     if (fd < 0) continue;
     if (how == FORGET || (how == KEEP_FINISHED && link->side[!i].finished)) close(fd);
@@ -84,6 +89,7 @@ void link_close(Relay *relay, Link *link, int how) {
 
 // Stops the link, and leaves whatever it holds behind a descriptor that another process can read.
 int link_freeze(Relay *relay, Link *link) {
+  turn_cancel(relay, link);
   for (int i = CLIENT; i <= BACKEND; i++) {
     link->side[i].frozen = true;
     relay_unwatch(relay, link->side[i].fd);
@@ -178,6 +184,20 @@ static void report(Relay *relay, Link *link) {
   pass_on_end(relay, link, BACKEND);
 }
 
+// A failed write may be the first news of a reset. The link is about to end, so this can't wait for a turn.
+static void read_last_words(Relay *relay, Link *link) {
+  for (int from = CLIENT; from <= BACKEND; from++)
+    if (link->side[from].error) flow_pump(relay, link, from, true);
+}
+
+size_t link_take_turn(Relay *relay, Link *link) {
+  if (link->phase != RELAYING) return 0;
+  size_t moved = flow_pump(relay, link, CLIENT, true) + flow_pump(relay, link, BACKEND, true);
+  read_last_words(relay, link);
+  report(relay, link);
+  return moved;
+}
+
 void link_ready(Relay *relay, Link *link, int side, uint32_t events) {
   if (link->phase == OVER) return;
   Side *backend = &link->side[BACKEND];
@@ -191,10 +211,9 @@ void link_ready(Relay *relay, Link *link, int side, uint32_t events) {
     relay_emit(relay, EV_CONNECTED, link->id, 0);
   }
   if (link->phase == RELAYING) {
-    flow_pump(relay, link, side);
-    flow_pump(relay, link, !side);
-    // A failed write may be the first news of a reset, with last words still to be read.
-    if (link->side[side].error) flow_pump(relay, link, side);
+    flow_pump(relay, link, side, false);
+    flow_pump(relay, link, !side, false);
+    read_last_words(relay, link);
   }
   if (connected && link->side[CLIENT].written == 0) socket_send_ack(backend->fd);
   report(relay, link);

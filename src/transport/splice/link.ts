@@ -2,8 +2,8 @@ import { getSystemErrorName } from 'node:util';
 import type { Endpoint } from '../../base/endpoint.ts';
 import type { Meter } from '../../model/meter.ts';
 import { STALLED_MS, clientEndpoint } from '../transport.ts';
-import type { Flow, Link, LinkEvents, Progress, Side } from '../transport.ts';
-import { BACKEND, CLIENT, RELEASES, SAMPLE, type Relay, type SideIndex } from './addon.ts';
+import type { Link, LinkEvents, Progress } from '../transport.ts';
+import { BACKEND, CLIENT, RELEASES, SAMPLE, type Relay } from './addon.ts';
 
 export const SIDES = ['client', 'backend'] as const;
 
@@ -20,31 +20,6 @@ export class LinkTable {
   }
 }
 
-class SpliceFlow implements Flow {
-  readonly reader: Side;
-  bytes = 0;
-  sending = 0;
-  receiveBuffer = 0;
-  delivered = 0;
-  blocked = false;
-  unanswered = false;
-  readonly #link: SpliceLink;
-
-  constructor(link: SpliceLink, from: SideIndex) {
-    this.reader = from === CLIENT ? 'backend' : 'client';
-    this.#link = link;
-  }
-
-  get owner(): LinkEvents | undefined {
-    return this.#link.events;
-  }
-
-  /** Little is added to the bytes in flight once the reader stops. */
-  get sendBuffer(): number {
-    return this.sending;
-  }
-}
-
 export class SpliceLink implements Link {
   readonly fromLoopback: boolean;
   /** Ids are reused, so a freed link forgets its own. */
@@ -57,7 +32,6 @@ export class SpliceLink implements Link {
   failure: string | undefined;
   readonly #table: LinkTable;
   readonly #relay: Relay;
-  #flows: (SpliceFlow | undefined)[] | undefined;
 
   constructor(table: LinkTable, id: number, fromLoopback: boolean) {
     this.fromLoopback = fromLoopback;
@@ -104,28 +78,13 @@ export class SpliceLink implements Link {
     const quietMs = { client: 0, backend: 0 };
     for (const from of [CLIENT, BACKEND] as const) {
       this.#relay.sample(this.id, from, sample);
-      const waiting = sample[SAMPLE.pending] ?? 0;
       delivered += sample[SAMPLE.delivered] ?? 0;
-      pending += waiting;
-      quietMs[SIDES[from]] = sample[SAMPLE.idleMs] ?? 0;
-      stalled ||= waiting > 0 && sample[SAMPLE.blocked] === 1 && (sample[SAMPLE.idleMs] ?? 0) >= STALLED_MS;
+      pending += sample[SAMPLE.pending] ?? 0;
+      quietMs[SIDES[from]] = sample[SAMPLE.quietMs] ?? 0;
+      stalled ||= (sample[SAMPLE.waitedMs] ?? 0) >= STALLED_MS;
     }
     const speaker = this.#relay.lastSpeaker(this.id);
     return { delivered, pending, stalled, quietMs, lastSpeaker: speaker === -1 ? undefined : SIDES[speaker] };
-  }
-
-  /** The flow that the sample at `at` describes. */
-  measured(samples: Float64Array, at: number): Flow {
-    const from = samples[at + SAMPLE.from] === CLIENT ? CLIENT : BACKEND;
-    this.#flows ??= [];
-    const flow = (this.#flows[from] ??= new SpliceFlow(this, from));
-    flow.bytes = samples[at + SAMPLE.bytes] ?? 0;
-    flow.sending = samples[at + SAMPLE.sending] ?? 0;
-    flow.receiveBuffer = samples[at + SAMPLE.receiveBuffer] ?? 0;
-    flow.delivered = samples[at + SAMPLE.delivered] ?? 0;
-    flow.blocked = samples[at + SAMPLE.blocked] === 1;
-    flow.unanswered = samples[at + SAMPLE.unanswered] === 1;
-    return flow;
   }
 
   clientAddress(): Endpoint | undefined {

@@ -99,9 +99,9 @@ static bool accept_one(Relay *relay, int listener) {
 }
 
 // An accept that finds nobody has still built and freed a socket, so a second is only tried when
-// clients arrive batch after batch.
-void listener_ready(Relay *relay, int fd) {
-  int burst = relay->last_accept_batch + 1 == relay->batches ? ACCEPT_BURST : 1;
+// clients arrive batch after batch, or when the relay is so `busy` that the next report is far off.
+void listener_ready(Relay *relay, int fd, bool busy) {
+  int burst = busy || relay->last_accept_batch + 1 == relay->batches ? ACCEPT_BURST : 1;
   relay->last_accept_batch = relay->batches;
   while (burst-- > 0 && accept_one(relay, fd)) continue;
 }

@@ -12,18 +12,23 @@
 // whether that is a channel.
 // The serial exposes stale reports: a closed socket stays in the set while a forked child has it.
 #define TAG(serial, low) ((uint64_t)(serial) << 32 | (uint32_t)(low))
+#define WAKE_TAG TAG(0, UINT32_MAX)
 
 int relay_open(Relay *relay) {
   relay->epoll = epoll_create1(EPOLL_CLOEXEC);
   if (relay->epoll < 0) return -errno;
   relay->reserve_fd = eventfd(0, EFD_CLOEXEC);
   relay->buffer = malloc(relay->tuning.bulk_copy_bytes);
-  relay->alarm_bytes = INT64_MAX;
-  relay->limit_bytes = INT32_MAX;
+  relay->can_unlock = sockets_can_unlock();
+  relay->pool = relay->alarm_at = INT64_MAX / 2;
   for (int i = 0; i < MAX_PIPES; i++) relay->pipes[i] = (Pipe){.out = -1, .in = -1};
-  if (relay->buffer) return 0;
+  relay->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  struct epoll_event wake = {.events = EPOLLIN | EPOLLET, .data.u64 = WAKE_TAG};
+  if (relay->buffer && relay->wake_fd >= 0 && !epoll_ctl(relay->epoll, EPOLL_CTL_ADD, relay->wake_fd, &wake))
+    return 0;
+  int error = relay->buffer ? -errno : -ENOMEM;
   relay_close(relay);
-  return -ENOMEM;
+  return error;
 }
 
 void relay_close(Relay *relay) {
@@ -34,6 +39,7 @@ void relay_close(Relay *relay) {
   while (relay->owned_count > 0) relay_disown(relay, relay->owned[0]);
   pipes_close(relay);
   if (relay->reserve_fd >= 0) close(relay->reserve_fd);
+  if (relay->wake_fd >= 0) close(relay->wake_fd);
   close(relay->epoll);
   free(relay->buffer);
   free(relay->links);
@@ -94,8 +100,8 @@ void relay_tick(Relay *relay) {
   relay->now_ms = (uint64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-// Handles one batch of reports and returns how many there were. None of them emits more than
-// ACCEPT_BURST events, so the queue holds a batch.
+// Handles one batch of reports and a few turns, and returns how many reports there were. No report or
+// turn emits more than ACCEPT_BURST events, so the queue holds them all.
 int relay_poll(Relay *relay, int timeout_ms) {
   struct epoll_event reports[BATCH];
   int count = epoll_wait(relay->epoll, reports, BATCH, timeout_ms);
@@ -105,16 +111,18 @@ int relay_poll(Relay *relay, int timeout_ms) {
 
   for (int i = 0; i < count; i++) {
     uint32_t serial = reports[i].data.u64 >> 32, low = (uint32_t)reports[i].data.u64;
+    if (reports[i].data.u64 == WAKE_TAG) continue;
     if (serial == 0) {
       if (low & 1) relay_emit(relay, EV_READY, low >> 1, 0);
-      else listener_ready(relay, (int)(low >> 1));
+      else listener_ready(relay, (int)(low >> 1), count == BATCH);
       continue;
     }
     Link *link = relay_find_link(relay, low >> 1);
     if (link && link->serial == serial) link_ready(relay, link, low & 1, reports[i].events);
   }
-  if (relay->alarm_bytes <= 0) {
-    relay->alarm_bytes = INT64_MAX;
+  turns_take(relay);
+  if (relay->granted > relay->alarm_at) {
+    relay->alarm_at = INT64_MAX;
     relay_emit(relay, EV_ALARM, 0, 0);
   }
   return count;
@@ -171,6 +179,7 @@ Link *relay_find_link(const Relay *relay, uint32_t id) {
 }
 
 void relay_remove_link(Relay *relay, Link *link) {
+  turn_cancel(relay, link);
   relay->links[link->id] = NULL;
   relay->free_ids[relay->free_count++] = link->id;
   free(link);

@@ -30,24 +30,27 @@ enum { ACCEPTING, QUEUEING, REFUSING, RETRYING, ENDING };
 
 // One flow's measurement. transport.ts explains the fields.
 typedef struct {
-  double id, from, bytes, sending, receive_buffer, delivered, pending, blocked, unanswered, idle_ms;
+  double id, from, bytes, delivered, pending, unanswered, waited_ms, quiet_ms;
 } Sample;
 
 enum {
   BATCH = 128,       // readiness reports taken at once
   ACCEPT_BURST = 16, // clients accepted for one report
+  MAX_TURNS = 16,    // downloads served after each batch
   EVENT_INTS = 3,    // type, id, detail
-  MAX_EVENTS = BATCH * ACCEPT_BURST + 1,
+  MAX_EVENTS = (BATCH + MAX_TURNS) * ACCEPT_BURST + 1,
   MAX_PIPES = 32,
   MAX_SPARE_PIPES = 16,
 };
 
 // Explained, with their values, in addon.ts.
 typedef struct {
-  int copy_bytes, bulk_copy_bytes, flight_bytes, turn_bytes, unsent_bytes, fit_bytes;
+  int copy_bytes, bulk_copy_bytes, flight_bytes, turn_bytes, unsent_bytes;
+  int usual_buffer_bytes, least_buffer_bytes, least_send_bytes, free_part, least_period_ms, spare_ms;
+  int crowd_part, alarm_bytes;
   int pipe_bytes, least_pipe_bytes, pipes, pipe_patience_ms;
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;
-  int linger_ms, turn_ms, quiet_ms;
+  int linger_ms, turn_ms;
 } Tuning;
 
 typedef union {
@@ -60,6 +63,26 @@ typedef struct {
   int out, in;         // -1 while closed
   struct Side *holder; // NULL while free
 } Pipe;
+
+// A flow's part of the pool.
+typedef struct {
+  int bytes;        // 0 while it has none
+  int buffer;       // the size of its receive buffer, or 0 until that has been asked
+  int unsent;       // how much may wait in its send queue beyond the bytes in flight, or 0 until set
+  int segment;      // the largest that its sender may use
+  int period_ms;    // two round trips to its sender
+  uint64_t updated_ms, written; // the time and the flow's count at the last update
+  uint64_t period_began_ms, period_written;
+  uint64_t needed_ms; // when its buffer last held it back
+} Grant;
+
+typedef struct {
+  int received, receive_buffer, sending;
+} SocketMemory;
+
+typedef struct {
+  int round_trip_ms, segment;
+} SocketPath;
 
 // One socket, and the flow of bytes that is read from it.
 typedef struct Side {
@@ -80,11 +103,9 @@ typedef struct Side {
   Pipe *pipe;
   char *rest;
   int parcel;
-  // The sizes that the kernel had chosen for this socket's buffers, while they are capped. Otherwise 0.
+  // 0 while the kernel sizes this socket's buffer. Once we do, a size that it may return to.
   int own_receive_size, own_send_size;
-  int fitted_limit;
-  uint32_t counted; // how much of its buffers the caller knows of, or the alarm has been charged
-  uint64_t fitted;  // `written` when its buffers were last fitted to the limit
+  Grant grant;
   uint64_t written, wrote_ms;
   uint64_t settled; // `written` when the flow was last measured empty
 } Side;
@@ -93,8 +114,9 @@ typedef struct Side {
 
 typedef enum { WAITING, DIALLING, RELAYING, OVER } Phase;
 
-typedef struct {
+typedef struct Link {
   Side side[2];
+  struct Link *next, *previous; // in the ring of those that wait for a turn, or NULL
   uint32_t id, serial;
   Phase phase;
   bool answered, committed, flight_lost;
@@ -107,13 +129,14 @@ typedef struct {
 
 typedef struct {
   Tuning tuning;
-  int epoll, reserve_fd;
+  int epoll, reserve_fd, wake_fd;
   uint64_t now_ms, batches, last_accept_batch;
-  int64_t alarm_bytes; // how much more buffers may grow before EV_ALARM
-  int limit_bytes;     // for each socket buffer
+  int64_t pool, granted; // bytes
+  int64_t alarm_at;      // EV_ALARM comes when `granted` passes this
+  bool can_unlock;       // whether a socket buffer that has been set can be given back to the kernel
   char *buffer;
 
-  Link **links;
+  Link **links, *next_turn;
   uint32_t *free_ids;
   uint32_t capacity, free_count, serial;
 
@@ -150,7 +173,7 @@ void relay_remove_link(Relay *relay, Link *link);
 int listener_open(Relay *relay, const Address *address, bool ipv6_only, bool free_bind);
 int listener_adopt(Relay *relay, int fd);
 int listener_set_mode(Relay *relay, int fd, int mode);
-void listener_ready(Relay *relay, int fd);
+void listener_ready(Relay *relay, int fd, bool busy);
 
 // link.c
 enum { RESET, KEEP_FINISHED, FORGET };
@@ -161,16 +184,29 @@ void link_close(Relay *relay, Link *link, int how);
 int link_freeze(Relay *relay, Link *link);
 int link_thaw(Relay *relay, Link *link);
 void link_ready(Relay *relay, Link *link, int side, uint32_t events);
+size_t link_take_turn(Relay *relay, Link *link);
 void link_heard(Relay *relay, Link *link, int from, const char *bytes, size_t size);
 
 // flow.c
-void flow_pump(Relay *relay, Link *link, int from);
+size_t flow_pump(Relay *relay, Link *link, int from, bool has_turn);
+
+// turns.c
+void turn_request(Relay *relay, Link *link);
+void turn_cancel(Relay *relay, Link *link);
+void turns_take(Relay *relay);
 
 // gauge.c
-void flow_fit(Relay *relay, Link *link, int from);
-void flows_limit(Relay *relay, int bytes);
 void flow_measure(const Relay *relay, Link *link, int from, Sample *sample);
-size_t flows_measure(Relay *relay, uint64_t least_bytes, Sample *samples, size_t most);
+size_t flows_measure(Relay *relay, Sample *samples, size_t most);
+
+// grant.c
+void grant_prepare_dial(const Relay *relay, Side *backend);
+void grant_update(Relay *relay, Link *link, int from);
+int grant_step(const Relay *relay, const Side *source);
+bool grant_is_small(const Relay *relay, const Side *source);
+void grant_shrink(Relay *relay, Side *source, int most);
+void grant_release(Relay *relay, Side *source);
+void grants_set_pool(Relay *relay, int64_t bytes);
 
 // held.c
 bool pipe_borrow(Relay *relay, Side *side);
@@ -184,8 +220,13 @@ void held_release(Relay *relay, Side *side);
 void socket_set(int fd, int level, int name, int value);
 int socket_get(int fd, int level, int name);
 void socket_prepare(const Relay *relay, int fd);
-void socket_cap_receive(int fd, int size, bool capped);
-void socket_cap_send(int fd, int size, bool capped);
+bool sockets_can_unlock(void);
+void socket_start_small(int fd, int size);
+int socket_size_receive(int fd, int size);
+void socket_size_send(int fd, int size, bool locked);
+SocketMemory socket_memory(int fd);
+SocketPath socket_path(int fd);
+int socket_unread(int fd);
 int socket_queued(int fd);
 bool socket_has_sent_all(int fd);
 void socket_uncork(int fd);

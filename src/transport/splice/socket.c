@@ -1,6 +1,7 @@
 // Socket options, and what they are for.
 #include "relay.h"
 
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -21,10 +22,9 @@ int socket_get(int fd, int level, int name) {
   return getsockopt(fd, level, name, &value, &size) ? -1 : value;
 }
 
-// The buffers' sizes are left to the kernel, which fits them to the path.
 void socket_prepare(const Relay *relay, int fd) {
   socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-  socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, relay->tuning.unsent_bytes);
+  socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, relay->tuning.usual_buffer_bytes / 4);
   socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, relay->tuning.keepalive_idle_s);
   socket_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, relay->tuning.keepalive_interval_s);
   socket_set(fd, IPPROTO_TCP, TCP_KEEPCNT, relay->tuning.keepalive_count);
@@ -37,20 +37,56 @@ static void lock_buffer(int fd, int lock, bool locked) {
   socket_set(fd, SOL_SOCKET, BUFFER_LOCKS, locked ? locks | lock : locks & ~lock);
 }
 
-// SO_RCVBUF doubles its value, and stops at net.core.rmem_max. A low-water mark grows an unlocked buffer
-// past that. A window clamp alone wouldn't do: the window reopens until the buffer is full.
-void socket_cap_receive(int fd, int size, bool capped) {
-  socket_set(fd, SOL_SOCKET, SO_RCVBUF, size / 2);
-  lock_buffer(fd, RECEIVE_LOCK, false);
-  socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, size / 2);
-  socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
-  socket_set(fd, IPPROTO_TCP, TCP_WINDOW_CLAMP, size);
-  lock_buffer(fd, RECEIVE_LOCK, capped);
+bool sockets_can_unlock(void) {
+  int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  bool can = socket_get(fd, SOL_SOCKET, BUFFER_LOCKS) >= 0;
+  close(fd);
+  return can;
 }
 
-void socket_cap_send(int fd, int size, bool capped) {
-  if (capped) socket_set(fd, SOL_SOCKET, SO_SNDBUF, size / 2);
-  else lock_buffer(fd, SEND_LOCK, false);
+// The kernel may grow it from there.
+void socket_start_small(int fd, int size) {
+  socket_set(fd, SOL_SOCKET, SO_RCVBUF, size / 2);
+  socket_set(fd, SOL_SOCKET, BUFFER_LOCKS, 0);
+}
+
+// Returns the size that it got. SO_RCVBUF doubles its value, and stops at net.core.rmem_max. A low-water
+// mark grows an unlocked buffer past that. A window clamp alone wouldn't bound it: the window reopens until
+// the buffer is full.
+int socket_size_receive(int fd, int size) {
+  socket_set(fd, SOL_SOCKET, SO_RCVBUF, size / 2);
+  int got = socket_get(fd, SOL_SOCKET, SO_RCVBUF);
+  if (got < size - 1) {
+    lock_buffer(fd, RECEIVE_LOCK, false);
+    socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, size / 2);
+    socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+    lock_buffer(fd, RECEIVE_LOCK, true);
+    got = socket_get(fd, SOL_SOCKET, SO_RCVBUF);
+  }
+  socket_set(fd, IPPROTO_TCP, TCP_WINDOW_CLAMP, got);
+  return got;
+}
+
+void socket_size_send(int fd, int size, bool locked) {
+  socket_set(fd, SOL_SOCKET, SO_SNDBUF, size / 2);
+  if (!locked) lock_buffer(fd, SEND_LOCK, false);
+}
+
+SocketMemory socket_memory(int fd) {
+  uint32_t of[SK_MEMINFO_VARS] = {0};
+  getsockopt(fd, SOL_SOCKET, SO_MEMINFO, of, &(socklen_t){sizeof of});
+  return (SocketMemory){of[SK_MEMINFO_RMEM_ALLOC], of[SK_MEMINFO_RCVBUF], of[SK_MEMINFO_WMEM_QUEUED]};
+}
+
+SocketPath socket_path(int fd) {
+  struct tcp_info info = {0};
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+  return (SocketPath){MAX(info.tcpi_rtt, info.tcpi_rcv_rtt) / 1000, info.tcpi_advmss};
+}
+
+int socket_unread(int fd) {
+  int bytes;
+  return ioctl(fd, SIOCINQ, &bytes) ? 0 : bytes;
 }
 
 // Bytes written that the peer hasn't acknowledged.

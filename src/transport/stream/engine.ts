@@ -2,10 +2,9 @@ import { once } from 'node:events';
 import { createServer, type AddressInfo, type Server } from 'node:net';
 import type { Endpoint } from '../../base/endpoint.ts';
 import { KEEPALIVE_IDLE_S } from '../transport.ts';
-import type { Acceptor, Engine, Flow, Listener, ListenerMode } from '../transport.ts';
-import { FlowGauge } from './flow.ts';
+import type { Acceptor, Engine, Listener, ListenerMode } from '../transport.ts';
 import { StreamLink } from './link.ts';
-import { ReadBuffers, handleOf } from './sockets.ts';
+import { handleOf } from './sockets.ts';
 
 /** The kernel lowers this to its own limit. */
 const BACKLOG = 65_535;
@@ -56,15 +55,9 @@ class StreamListener implements Listener {
   }
 }
 
-/** The portable engine, on node:net alone. */
+/** The portable engine, on node:net alone. It has backpressure, and leaves the buffers to the kernel. */
 export class StreamEngine implements Engine {
   readonly name = 'stream';
-  readonly #buffers = new ReadBuffers();
-  readonly #gauge = new FlowGauge();
-
-  get links(): number {
-    return this.#gauge.flows.size / 2;
-  }
 
   async listen({ host, port }: Endpoint, ipv6Only: boolean, acceptor: Acceptor): Promise<Listener> {
     const server = this.#createServer(acceptor);
@@ -91,18 +84,6 @@ export class StreamEngine implements Engine {
     return null;
   }
 
-  measure(leastBytes: number): Flow[] {
-    return this.#gauge.measure(leastBytes);
-  }
-
-  limit(bytes: number): void {
-    this.#gauge.limitBytes = bytes;
-  }
-
-  setAlarm(bytes: number, ring: () => void): void {
-    this.#gauge.setAlarm(bytes, ring);
-  }
-
   close(): void {
     // Its sockets are all that it holds.
   }
@@ -115,7 +96,7 @@ export class StreamEngine implements Engine {
       keepAliveInitialDelay: KEEPALIVE_IDLE_S * 1000,
     };
     return createServer(options, (client) => {
-      const link = new StreamLink(client, this.#buffers, this.#gauge);
+      const link = new StreamLink(client);
       link.events = acceptor.accepted(link);
     });
   }

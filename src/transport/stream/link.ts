@@ -2,10 +2,9 @@ import { connect, type Socket } from 'node:net';
 import { type Endpoint, isLoopback } from '../../base/endpoint.ts';
 import { errorCode } from '../../base/errors.ts';
 import { FRESH, RECEIVED, SENT, UNANSWERED, createMeter, type Meter } from '../../model/meter.ts';
-import { FIRST_FLIGHT_BYTES, KEEPALIVE_IDLE_S, clientEndpoint } from '../transport.ts';
+import { FIRST_FLIGHT_BYTES, KEEPALIVE_IDLE_S, STALLED_MS, clientEndpoint } from '../transport.ts';
 import type { Link, LinkEvents, Progress, Side } from '../transport.ts';
-import { StreamFlow, type FlowGauge } from './flow.ts';
-import { LARGE_BYTES, errorBehindEnd, resetSocket, type ReadBuffers } from './sockets.ts';
+import { errorBehindEnd, readBuffer, resetSocket, writeCopy } from './sockets.ts';
 
 const NO_BYTES = Buffer.alloc(0);
 const NO_METER = createMeter();
@@ -19,10 +18,11 @@ export class StreamLink implements Link {
   events: LinkEvents | undefined;
   readonly #client: Socket;
   readonly #clientAddress: Endpoint | undefined;
-  readonly #buffers: ReadBuffers;
-  readonly #gauge: FlowGauge;
-  readonly #up = new StreamFlow(this, 'backend');
-  readonly #down = new StreamFlow(this, 'client');
+  /** The bytes that each side has sent, and when the last of them were passed on. */
+  readonly #flows = {
+    client: { written: 0, wroteAt: performance.now() },
+    backend: { written: 0, wroteAt: performance.now() },
+  };
   #backend: Socket | undefined;
   #meter = NO_METER;
   /** Whether the backend is connected and not lost. */
@@ -38,11 +38,8 @@ export class StreamLink implements Link {
   /** The backend's bytes have waited for the client, and its socket hasn't been emptied since. */
   #backlogged = false;
 
-  constructor(client: Socket, buffers: ReadBuffers, gauge: FlowGauge) {
-    this.#client = this.#up.source = this.#down.sink = client;
-    this.#gauge = gauge;
-    gauge.flows.add(this.#up).add(this.#down);
-    this.#buffers = buffers;
+  constructor(client: Socket) {
+    this.#client = client;
     this.#clientAddress = endpointOf(client.remoteAddress, client.remotePort);
     this.fromLoopback = isLoopback(this.#clientAddress?.host ?? '');
     client.on('data', (chunk: Buffer) => {
@@ -60,23 +57,13 @@ export class StreamLink implements Link {
     if (this.#backend) resetSocket(this.#backend);
     this.#relaying = this.#backendEnded = false;
     this.#meter = meter;
-    this.#up.written = this.#up.settled = 0;
+    this.#flows.client.written = 0;
     if (!this.#flight) {
       this.#backend = undefined;
       setImmediate(() => this.events?.broke('backend'));
       return;
     }
 
-    const dialledAt = performance.now();
-    const buffers = this.#buffers;
-    let large: Buffer | undefined;
-    const keep = (wanted: boolean): void => {
-      if (wanted) large ??= buffers.borrow();
-      else if (large) {
-        buffers.giveBack(large);
-        large = undefined;
-      }
-    };
     const backend: Socket = connect({
       host,
       port,
@@ -85,21 +72,12 @@ export class StreamLink implements Link {
       keepAlive: true,
       keepAliveInitialDelay: KEEPALIVE_IDLE_S * 1000,
       onread: {
-        buffer: () => large ?? buffers.shared,
-        callback: (size, buffer) => {
-          if (backend !== this.#backend) return false;
-          const bytes = (buffer as Buffer).subarray(0, size);
-          const bulk = size >= buffers.shared.length;
-          const flushed = this.#fromBackend(bytes, bulk && large !== undefined);
-          this.#backlogged = !flushed || (this.#backlogged && size === buffer.length);
-          keep(bulk && this.#gauge.readBytes >= LARGE_BYTES);
-          return flushed && this.#gauge.mayRead(this.#down);
-        },
+        buffer: readBuffer,
+        callback: (size) => backend === this.#backend && this.#fromBackend(readBuffer.subarray(0, size)),
       },
     });
-    this.#backend = this.#up.sink = this.#down.source = backend;
+    this.#backend = backend;
     backend.on('connect', () => {
-      this.#down.roundTripMs = performance.now() - dialledAt;
       if (backend === this.#backend) this.#connected(backend);
     });
     backend.on('end', () => {
@@ -107,10 +85,6 @@ export class StreamLink implements Link {
     });
     backend.on('error', (error) => {
       if (backend === this.#backend) this.#backendStopped(errorCode(error));
-    });
-    backend.on('close', () => {
-      if (this.#client.destroyed || this.#client.writableLength === 0) keep(false);
-      else this.#client.once('close', keep.bind(undefined, false));
     });
   }
 
@@ -127,17 +101,20 @@ export class StreamLink implements Link {
   }
 
   traffic(): { sent: number; received: number } {
-    return { sent: this.#up.written, received: this.#down.written };
+    return { sent: this.#flows.client.written, received: this.#flows.backend.written };
   }
 
+  /** Node can't see a send queue, so bytes count as delivered once the kernel has them. */
   progress(): Progress {
-    const [up, down] = [this.#up, this.#down];
-    if (up.written > up.settled || down.written > down.settled) this.#gauge.refresh();
+    const { client, backend } = this.#flows;
+    const [up, down] = [this.#backend?.writableLength ?? 0, this.#client.writableLength];
+    const now = performance.now();
+    const quietMs = { client: now - client.wroteAt, backend: now - backend.wroteAt };
     return {
-      delivered: up.delivered + down.delivered,
-      pending: up.pending + down.pending,
-      stalled: up.stalled || down.stalled,
-      quietMs: { client: up.quietMs, backend: down.quietMs },
+      delivered: client.written + backend.written - up - down,
+      pending: up + down,
+      stalled: (up > 0 && quietMs.client >= STALLED_MS) || (down > 0 && quietMs.backend >= STALLED_MS),
+      quietMs,
       lastSpeaker: this.#lastSpeaker,
     };
   }
@@ -166,8 +143,6 @@ export class StreamLink implements Link {
     if (this.#backend) end(this.#backend);
     this.events = this.#backend = undefined;
     this.#relaying = false;
-    this.#gauge.flows.delete(this.#up);
-    this.#gauge.flows.delete(this.#down);
   }
 
   #connected(backend: Socket): void {
@@ -199,13 +174,14 @@ export class StreamLink implements Link {
     this.#toBackend(chunk);
   }
 
-  #moved(flow: StreamFlow, from: Side, bytes: number): void {
+  #moved(from: Side, bytes: number): void {
     this.#lastSpeaker = from;
-    this.#gauge.count(flow, bytes);
+    this.#flows[from].written += bytes;
+    this.#flows[from].wroteAt = performance.now();
   }
 
   #toBackend(chunk: Buffer): void {
-    this.#moved(this.#up, 'client', chunk.length);
+    this.#moved('client', chunk.length);
     this.#meter[SENT] = (this.#meter[SENT] ?? 0) + chunk.length;
     this.#meter[UNANSWERED] = (this.#meter[UNANSWERED] ?? 0) + chunk.length;
     if (this.#backend?.write(chunk) !== false) return;
@@ -214,18 +190,16 @@ export class StreamLink implements Link {
   }
 
   /** Returns whether the bytes have left; if not, reading stops until they have. */
-  #fromBackend(chunk: Buffer, owned: boolean): boolean {
-    this.#moved(this.#down, 'backend', chunk.length);
+  #fromBackend(chunk: Buffer): boolean {
+    this.#moved('backend', chunk.length);
     if (!this.#backlogged) {
       this.#meter[FRESH] = (this.#meter[FRESH] ?? 0) + chunk.length;
       this.#meter[UNANSWERED] = 0;
     }
     this.#meter[RECEIVED] = (this.#meter[RECEIVED] ?? 0) + chunk.length;
-    const client = this.#client;
-    if (owned) client.write(chunk);
-    else this.#buffers.writeCopy(client, chunk);
-    const flushed = client.writableLength === 0;
-    if (!flushed) client.write(NO_BYTES, () => this.#gauge.mayRead(this.#down) && this.#backend?.resume());
+    const flushed = writeCopy(this.#client, chunk);
+    if (!flushed) this.#client.write(NO_BYTES, () => this.#backend?.resume());
+    this.#backlogged = !flushed || (this.#backlogged && chunk.length === readBuffer.length);
     if (!this.#answered) {
       this.#answered = this.#committed = true;
       this.#flight = undefined;

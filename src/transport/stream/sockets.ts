@@ -2,16 +2,12 @@ import { readSync } from 'node:fs';
 import type { Server, Socket } from 'node:net';
 import { errorCode } from '../../base/errors.ts';
 
-const SHARED_BYTES = 32 * 1024;
-export const LARGE_BYTES = 512 * 1024;
-const LARGE_BUFFERS = 16;
+const READ_BYTES = 32 * 1024;
 
 const scratch = Buffer.alloc(1);
 
 interface Handle {
   readonly fd?: number;
-  /** What libuv has yet to give the kernel. Unlike `writableLength`, it falls during a partial write. */
-  readonly writeQueueSize?: number;
 }
 
 export function handleOf(socket: Socket | Server | undefined): Handle | undefined {
@@ -41,34 +37,14 @@ export function resetSocket(socket: Socket): void {
   } else socket.resetAndDestroy();
 }
 
-/**
- * Where backend sockets read into. All share one buffer, whose bytes must be copied out at once. A
- * download borrows a large one and writes straight from it.
- */
-export class ReadBuffers {
-  readonly shared: Buffer = Buffer.allocUnsafeSlow(SHARED_BYTES);
-  readonly #spare: Buffer[] = [];
-  #lent = 0;
-  #outgoing = Buffer.allocUnsafeSlow(SHARED_BYTES);
+/** Every backend socket reads into this. A buffer for each read would leave tens of MiB for the collector. */
+export const readBuffer = Buffer.allocUnsafeSlow(READ_BYTES);
+let outgoing = Buffer.allocUnsafeSlow(READ_BYTES);
 
-  /**
-   * Writes a copy of bytes that the next read will overwrite. The copy's buffer is used again unless the
-   * socket still needs it, since a download would otherwise leave tens of MiB for the collector.
-   */
-  writeCopy(socket: Socket, bytes: Buffer): void {
-    socket.write(this.#outgoing.subarray(0, bytes.copy(this.#outgoing)));
-    if (socket.writableLength > 0) this.#outgoing = Buffer.allocUnsafeSlow(SHARED_BYTES);
-  }
-
-  borrow(): Buffer | undefined {
-    if (this.#lent === LARGE_BUFFERS) return undefined;
-    this.#lent++;
-    return this.#spare.pop() ?? Buffer.allocUnsafeSlow(LARGE_BYTES);
-  }
-
-  /** Nothing may still be reading into it or writing from it. */
-  giveBack(buffer: Buffer): void {
-    this.#lent--;
-    this.#spare.push(buffer);
-  }
+/** Writes bytes of `readBuffer`, which the next read will overwrite. Returns whether they have all left. */
+export function writeCopy(socket: Socket, bytes: Buffer): boolean {
+  socket.write(outgoing.subarray(0, bytes.copy(outgoing)));
+  if (socket.writableLength === 0) return true;
+  outgoing = Buffer.allocUnsafeSlow(READ_BYTES);
+  return false;
 }

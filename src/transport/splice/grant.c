@@ -1,0 +1,168 @@
+// Gives memory to flows before they fill it. A flow's grant covers its receive buffer, the bytes that it
+// has read and not written, and its send queue. All grants come from one pool, which the caller sizes.
+//
+// While the pool has plenty left, the kernel sizes the buffers and they are only counted. That matters
+// before Linux 5.14, where a buffer that has been set once can never pass net.core.rmem_max again.
+#include "relay.h"
+
+#include <netinet/tcp.h>
+
+// TCP stalls in a buffer that holds fewer segments. Loopback's own are 64 KiB.
+enum { LEAST_SEGMENTS = 4 };
+
+// Whether grants, with `more` added, would be past the part of the pool that is given out freely.
+static bool is_tight(const Relay *relay, int64_t more) {
+  return relay->granted + more > relay->pool / relay->tuning.free_part;
+}
+
+// The most that a flow may have is a part of what the others have left, so flows that all want more settle
+// at equal shares. It is a large part of the pool's first half, for a few fast flows, or a small part of
+// the whole, so that there is still some for a newcomer when those few have stalled.
+static int share_of(const Relay *relay, const Side *source) {
+  int64_t others = relay->granted - source->grant.bytes;
+  int64_t share = MAX((relay->pool * 2 / 3 - others) / 2, (relay->pool - others) / relay->tuning.crowd_part);
+  return MIN(MAX(share, 0), INT32_MAX / 2);
+}
+
+// A third of a share is kept for the bytes that have left the receive buffer.
+static int largest_buffer(const Relay *relay, const Side *source) {
+  int segments = MIN(source->grant.segment * LEAST_SEGMENTS, relay->tuning.usual_buffer_bytes);
+  return MAX(share_of(relay, source) / 3 * 2, MAX(segments, relay->tuning.least_buffer_bytes));
+}
+
+static void charge(Relay *relay, Side *source, int bytes) {
+  relay->granted += bytes - source->grant.bytes;
+  source->grant.bytes = bytes;
+}
+
+static void resize(Side *source, int size) {
+  source->grant.buffer = socket_size_receive(source->fd, size);
+  source->own_receive_size = MAX(source->own_receive_size, size);
+}
+
+static bool has_spare(const Relay *relay, const Side *source) {
+  const Grant *grant = &source->grant;
+  return grant->buffer > relay->tuning.usual_buffer_bytes && is_tight(relay, 0) &&
+         relay->now_ms - grant->needed_ms > (uint64_t)grant->period_ms + relay->tuning.spare_ms;
+}
+
+// A buffer is what holds its flow back if half of it is moved within two round trips.
+static bool earns_more(const Relay *relay, Side *source, int buffer) {
+  Grant *grant = &source->grant;
+  if (relay->now_ms - grant->period_began_ms > (uint64_t)grant->period_ms) {
+    SocketPath path = socket_path(source->fd);
+    grant->segment = path.segment;
+    grant->period_ms = 2 * path.round_trip_ms + relay->tuning.least_period_ms;
+    grant->period_began_ms = relay->now_ms;
+    grant->period_written = grant->written;
+  }
+  if (source->written - grant->period_written < (uint64_t)buffer / 2) return false;
+  grant->period_began_ms = grant->needed_ms = relay->now_ms;
+  grant->period_written = source->written;
+  return true;
+}
+
+static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in) {
+  Grant *grant = &source->grant;
+  int size = in.receive_buffer, before = grant->buffer ? grant->buffer : size;
+  bool earns = earns_more(relay, source, before);
+  int largest = largest_buffer(relay, source), earned = earns ? MIN(before * 2LL, largest) : 0;
+  grant->buffer = size;
+  if (source->own_receive_size) {
+    if (earned > size + size / 4) resize(source, earned);
+  } else if (size > largest || (relay->can_unlock && is_tight(relay, size - before))) {
+    // What the kernel has just added can be undone, but for the window that it may have offered already.
+    resize(source, MIN(size, MAX(largest, in.received + before)));
+  }
+}
+
+// The limit on unsent bytes is enough for a near reader. Bytes in flight to a far one need a cap.
+static void fit_send_queue(Relay *relay, Side *source, Side *sink, int queued) {
+  Grant *grant = &source->grant;
+  int unsent = MIN(grant->buffer / 4, relay->tuning.unsent_bytes);
+  if (unsent > grant->unsent * 2 || unsent < grant->unsent * 3 / 4)
+    socket_set(sink->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, grant->unsent = unsent);
+
+  int most = MAX(share_of(relay, source) - grant->buffer, grant->buffer + relay->tuning.least_send_bytes);
+  int set = sink->own_send_size;
+  if (queued > most || (set && most / 2 > set))
+    socket_size_send(sink->fd, sink->own_send_size = most, queued > most);
+}
+
+// Follows reads, which are when the kernel grows a receive buffer.
+void grant_update(Relay *relay, Link *link, int from) {
+  Side *source = &link->side[from], *sink = &link->side[!from];
+  Grant *grant = &source->grant;
+  SocketMemory in = socket_memory(source->fd), out = socket_memory(sink->fd);
+  // Small messages that are taken as they come, as on a watch, need no grant.
+  bool light = !grant->bytes && !source->bulk && !source->backlogged && !source->own_receive_size &&
+               out.sending < relay->tuning.copy_bytes;
+  if (!light) {
+    if (!grant->bytes) grant->needed_ms = relay->now_ms;
+    fit_receive_buffer(relay, source, in);
+    fit_send_queue(relay, source, sink, out.sending);
+    int onward = MAX(grant->buffer / 2, out.sending + (int)source->held);
+    charge(relay, source, MAX(grant->buffer, in.received) + onward);
+  }
+  grant->written = source->written;
+  grant->updated_ms = relay->now_ms;
+}
+
+// How much to read at once. What the reader doesn't take of it has to be held.
+int grant_step(const Relay *relay, const Side *source) {
+  int buffer = source->grant.buffer ? source->grant.buffer : relay->tuning.usual_buffer_bytes;
+  if (grant_is_small(relay, source)) return buffer / 2;
+  return MIN(is_tight(relay, 0) ? buffer / 4 : buffer, relay->tuning.pipe_bytes);
+}
+
+bool grant_is_small(const Relay *relay, const Side *source) {
+  return source->grant.buffer && source->grant.buffer < relay->tuning.usual_buffer_bytes;
+}
+
+// Precedes a read of up to `most` bytes. TCP can't take back a window, and bytes that a sender was invited
+// to send would be dropped if they no longer fitted. So a buffer shrinks when it is full and its window is
+// closed, or else by what is about to leave it. A read that leaves part of a packet frees nothing.
+void grant_shrink(Relay *relay, Side *source, int most) {
+  int buffer = source->grant.buffer, wanted = largest_buffer(relay, source);
+  if (has_spare(relay, source)) wanted = MIN(wanted, relay->tuning.usual_buffer_bytes);
+  if (wanted >= buffer - buffer / 8) return;
+  int received = socket_memory(source->fd).received;
+  if (source->backlogged && received >= buffer - buffer / 8) resize(source, wanted);
+  else if (received && socket_unread(source->fd) <= most) resize(source, MAX(wanted, buffer - received));
+}
+
+void grant_release(Relay *relay, Side *source) {
+  charge(relay, source, 0);
+}
+
+// Takes back the grants of flows that have gone quiet with nothing in their buffers. A large buffer stays
+// until its memory is wanted, so that the next download on that connection starts at full speed.
+static void reclaim(Relay *relay, Side *source, const Side *sink) {
+  Grant *grant = &source->grant;
+  if (!grant->bytes || source->readable || source->held || source->frozen) return;
+  if (relay->now_ms - grant->updated_ms <= (uint64_t)grant->period_ms + relay->tuning.spare_ms) return;
+  bool large = grant->buffer > relay->tuning.usual_buffer_bytes;
+  if ((large && !is_tight(relay, 0)) || socket_queued(sink->fd) > relay->tuning.copy_bytes) return;
+  if (large) resize(source, relay->tuning.usual_buffer_bytes);
+  grant_release(relay, source);
+}
+
+void grants_set_pool(Relay *relay, int64_t bytes) {
+  relay->pool = bytes;
+  for (uint32_t id = 0; id < relay->capacity && relay->granted; id++) {
+    Link *link = relay->links[id];
+    for (int from = CLIENT; link && from <= BACKEND; from++)
+      reclaim(relay, &link->side[from], &link->side[!from]);
+  }
+  relay->alarm_at = relay->granted + relay->tuning.alarm_bytes;
+}
+
+// A new socket offers its first window before its flow has a grant. In a crowd, those windows must be small.
+void grant_prepare_dial(const Relay *relay, Side *backend) {
+  int64_t each = relay->pool / relay->tuning.free_part / (relay->capacity - relay->free_count);
+  int size = MAX(MIN(each, relay->tuning.usual_buffer_bytes), relay->tuning.least_buffer_bytes);
+  if (size == relay->tuning.usual_buffer_bytes) return;
+  socket_set(backend->fd, IPPROTO_TCP, TCP_MAXSEG, size / LEAST_SEGMENTS);
+  // A socket that connects with a locked buffer can never scale its window up.
+  if (relay->can_unlock) socket_start_small(backend->fd, backend->grant.buffer = size);
+}
