@@ -32,7 +32,7 @@ left=
 # The old process is a standby only once it has handed over its last connection.
 until [ "$(status | jq --arg old "$started" '.ready and any(.standbys[]; .startedAt == $old)')" = true ]; do
   # A handover that is making progress gets more time.
-  now=$(status | jq '.handingOver[0].connections // empty') || true
+  now=$(status | jq '.connections as $taken | .handingOver[]? | .connections // $taken') || true
   if [ -n "$now" ] && [ "$now" != "$left" ]; then left=$now end=$(($(date +%s) + wait_s)); fi
   if [ "$(date +%s)" -ge "$end" ]; then
     reason=$(status | jq -r '.standbys[].reason // empty')

@@ -29,5 +29,10 @@ if ! systemctl is-active --quiet apilb-standby; then
     give_up "didn't take over"
   fi
 fi
+# Not every release waits for a slow handover when it is stopped.
+for _ in $(seq 600); do
+  apilb status --json --control-socket /run/apilb/control.sock | grep -q '"handingOver": \[$' || break
+  sleep 1
+done
 systemctl restart apilb
 remove_copy

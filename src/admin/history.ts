@@ -59,11 +59,14 @@ function addressesOf({ address, resolved }: BackendStatus): string[] {
 export class History {
   readonly #clock: Clock;
   readonly #status: () => Status;
+  readonly #backends: () => BackendStatus[];
   readonly #events: RecentEvent[] = [];
   #tracks = new Map<string, Track>();
   #sampledAt = -Infinity;
 
-  constructor(clock: Clock, status: () => Status) {
+  /** `backends` are the default service's, which cost far less than the whole status. */
+  constructor(clock: Clock, status: () => Status, backends: () => BackendStatus[]) {
+    this.#backends = backends;
     this.#clock = clock;
     this.#status = status;
   }
@@ -73,7 +76,7 @@ export class History {
     // A 401 isn't a good probe, but it is the only latency that an unverified backend has.
     const answered = ok || track?.samples.at(-1)?.state === 'unverified';
     if (track && answered) track.probeMs = Math.max(track.probeMs ?? 0, Math.round(ms * 10) / 10);
-    if (this.#clock.now() - this.#sampledAt >= STEP_MS) this.#update(this.#status());
+    if (this.#clock.now() - this.#sampledAt >= STEP_MS) this.#update(this.#backends());
   }
 
   note(tone: Tone, subject: string, text: string, kind?: string): void {
@@ -104,7 +107,7 @@ export class History {
 
   report(withTracks: boolean): Report {
     const status = this.#status();
-    this.#update(status);
+    this.#update(status.backends);
     return {
       status,
       at: Date.now(),
@@ -116,7 +119,7 @@ export class History {
   }
 
   /** Keeps one track for each backend, and adds a sample to each if one is due. */
-  #update({ backends }: Status): void {
+  #update(backends: readonly BackendStatus[]): void {
     const at = Math.round(this.#clock.now());
     const elapsedMs = at - this.#sampledAt;
     const due = elapsedMs >= STEP_MS;

@@ -15,6 +15,8 @@ const WAIT_MS = 1000;
 export interface AdminServerOptions {
   clock: Clock;
   status: () => Status;
+  /** Of the default service. */
+  backends: () => Status['backends'];
   lostLogLines: () => number;
   control: Control;
 }
@@ -32,9 +34,9 @@ export class AdminServer {
   readonly #ports: BoundedServer;
   readonly #socket: BoundedServer;
 
-  constructor({ clock, status, lostLogLines, control }: AdminServerOptions) {
+  constructor({ clock, status, backends, lostLogLines, control }: AdminServerOptions) {
     const counters = new Counters();
-    const history = new History(clock, status);
+    const history = new History(clock, status, backends);
     this.observer = createRecorder(counters, history);
     this.#sources = { status, lostLogLines, counters, history, nextChange: () => this.#nextChange() };
     this.#clock = clock;

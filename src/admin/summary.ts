@@ -3,28 +3,16 @@ import { type BackendStatus, isUsable } from '../model/backend.ts';
 import type { CredentialsStatus } from '../model/credentials.ts';
 import type { ServiceStatus, Status } from '../model/status.ts';
 import { count, formatAge, formatBytes, formatTime } from './format.ts';
+import { are, noticesOf, TONES, type Notice, type Tone } from './notices.ts';
 
-/** Worst first. */
-const TONES = ['bad', 'warn', 'info', 'good'] as const;
-export type Tone = (typeof TONES)[number];
+export type { Notice, Tone };
 
-const MAX_NAMES = 3;
-const RECENT_SHED_MS = 5 * 60_000;
 /** The same as in the alert. */
 const EXPIRY_WARNING_MS = 14 * 24 * 3_600_000;
 
 export interface Verdict {
   tone: Tone;
   headline: string;
-}
-
-export interface Notice {
-  tone: Tone;
-  text: string;
-  /** Text from a file or a server, perhaps of several lines. */
-  detail?: string | null;
-  /** What it adds to the headline. */
-  brief?: string;
 }
 
 export interface MasterSummary {
@@ -59,14 +47,6 @@ const isDrained = ({ state, drained, removed }: BackendStatus): boolean =>
   !removed && isUsable(state) && drained;
 const isFailingClients = ({ state, removed, reachable, losesClients }: BackendStatus): boolean =>
   !removed && isUsable(state) && (losesClients || reachable === false);
-
-/** Like `m1 is down`, or `m1, m2, m3 and 4 more are down`. */
-function are(backends: BackendStatus[], what: string): string {
-  const names = backends.slice(0, MAX_NAMES).map(({ name }) => name);
-  if (backends.length > MAX_NAMES) names.push(`${backends.length - MAX_NAMES} more`);
-  const last = names.pop() ?? '';
-  return names.length > 0 ? `${names.join(', ')} and ${last} are ${what}` : `${last} is ${what}`;
-}
 
 function wordFor({ state, refusesNewConnections, certificateProblem }: BackendStatus): string {
   if (!refusesNewConnections) return state;
@@ -173,71 +153,6 @@ function describeCa({ ca }: CredentialsStatus): string {
     : 'no CA was found for probes';
 }
 
-function* credentialNotices(status: Status): Generator<Notice> {
-  for (const { name, credentials } of [{ ...status, name: undefined }, ...status.services]) {
-    const text = `Probes${name === undefined ? '' : ` for ${name}`} can't use all of their credentials`;
-    if (credentials.problems.length > 0)
-      yield { tone: 'warn', text, detail: credentials.problems.join('\n') };
-  }
-  const usable = status.backends.filter(({ state }) => isUsable(state));
-  if (usable.length > 0 && usable.every(({ certificateProblem }) => certificateProblem)) {
-    const text =
-      "No master's certificate passes, so none is avoided for it. Check this node's clock and CA, and then the masters";
-    yield { tone: 'warn', text };
-  }
-}
-
-function* configNotices(
-  { lastReload, lastGoodConfig, ready, backends }: Status,
-  now: number,
-): Generator<Notice> {
-  if (lastGoodConfig) {
-    yield {
-      tone: 'bad',
-      brief: 'running on the last good config',
-      text: `The config was refused, so the last good one, saved at ${formatTime(lastGoodConfig.savedAt, now)}, is in force`,
-      detail: lastReload?.error,
-    };
-  } else if (lastReload?.ok === false) {
-    yield {
-      tone: 'bad',
-      brief: 'the last reload failed',
-      text: `The reload at ${formatTime(lastReload.at, now)} failed, so the config before it is in force`,
-      detail: lastReload.error,
-    };
-  }
-  const usable = backends.filter(({ state }) => isUsable(state));
-  if (ready && usable.every(({ removed }) => removed)) {
-    const old = are(usable, 'still serving');
-    yield {
-      tone: 'warn',
-      text: `No current master is usable, so the old ones stay in use: ${old}. Check the names under backends`,
-    };
-  }
-}
-
-function* runtimeNotices(status: Status, now: number): Generator<Notice> {
-  const { discovery, memory, engineFallback, spliceDegraded, standbys, waitingFor } = status;
-  if (waitingFor.length > 0) {
-    yield { tone: 'warn', text: `It will listen on ${waitingFor.join(', ')} as soon as it can` };
-  }
-  for (const { source, ok, error, since } of discovery) {
-    if (ok) continue;
-    const text = `Discovery from ${source} has been failing since ${formatTime(since, now)}, so the list of masters may be out of date`;
-    yield { tone: 'warn', brief: `${source} discovery is failing`, text, detail: error };
-  }
-  if (memory.lastShedAt && now - Date.parse(memory.lastShedAt) < RECENT_SHED_MS) {
-    const text = `The memory budget ran out at ${formatTime(memory.lastShedAt, now)}. Stalled connections reset so far: ${memory.shed}`;
-    yield { tone: 'warn', brief: 'shedding stalled connections', text };
-  }
-  if (engineFallback) yield { tone: 'warn', text: 'The splice engine is not in use', detail: engineFallback };
-  if (spliceDegraded) yield { tone: 'warn', text: 'Splicing is degraded', detail: spliceDegraded };
-  for (const { version, pid, startedAt, reason } of standbys) {
-    const text = `A standby is in place: apilb ${version}, process ${pid}, started at ${formatTime(startedAt, now)}`;
-    yield { tone: 'info', text: reason ? `${text}. It stands by because` : text, detail: reason };
-  }
-}
-
 /** When the process isn't serving, the masters are beside the point. */
 function judgePhase({ phase, phaseReason, connections }: Status): Verdict | undefined {
   const why = phaseReason ? `: ${phaseReason}` : '';
@@ -254,11 +169,7 @@ function judgePhase({ phase, phaseReason, connections }: Status): Verdict | unde
 export function summarize(status: Status, now: number): Summary {
   const { memory, engine, version, startedAt } = status;
   const main = summarizeService(status, now);
-  const notices = [
-    ...configNotices(status, now),
-    ...credentialNotices(status),
-    ...runtimeNotices(status, now),
-  ];
+  const notices = noticesOf(status, now);
   const troubles = [
     ...status.services.flatMap((service) => serviceTroubles(service, status)),
     ...notices.flatMap(({ brief }) => brief ?? []),

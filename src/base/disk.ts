@@ -1,7 +1,11 @@
 import { Turns } from './change.ts';
 
-/** A job that takes this long is taken for a sign that the disk has hung. */
-const HUNG_MS = 1500;
+/**
+ * A job that outlasts this many ticks is taken for a sign that the disk has hung. Ticks are counted, and not
+ * time, because they slow down as the job does in a process that is short of CPU.
+ */
+const HUNG_TICKS = 30;
+const TICK_MS = 50;
 
 export interface Warner {
   warn(message: string): void;
@@ -29,11 +33,12 @@ export class Disk {
 
   run<Result>(job: () => Promise<Result>): Promise<Result> {
     return this.#turns.take(async () => {
-      const timer = setTimeout(() => this.#giveUp(), HUNG_MS);
+      let ticks = 0;
+      const timer = setInterval(() => ++ticks === HUNG_TICKS && this.#giveUp(), TICK_MS);
       try {
         return await job();
       } finally {
-        clearTimeout(timer);
+        clearInterval(timer);
         this.#hung = false;
       }
     });

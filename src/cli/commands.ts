@@ -98,7 +98,10 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
       .description(summary)
       .addHelpText('after', `\nExample:\n  apilb ${example}`)
       .action(async (...args: unknown[]) => {
-        if (!isDefault) signals.release();
+        if (!isDefault) {
+          signals.release();
+          (await import('./shared-limit.ts')).checkRoom();
+        }
         exit(await action(...(args as never[])));
       });
   }

@@ -110,7 +110,13 @@ export class Balancer {
       services: () => this.#services,
       isStandby: () => this.#isStandby(),
     });
-    const admin = new AdminServer({ clock, lostLogLines, status: () => this.status(), control });
+    const admin = new AdminServer({
+      clock,
+      lostLogLines,
+      status: () => this.status(),
+      backends: () => this.#services.main.pool.statuses(),
+      control,
+    });
     this.#admin = admin;
     this.#control = new ControlPath((socket) => admin.serveControl(socket), dir, logger);
     const observer: Observer = {

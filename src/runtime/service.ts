@@ -107,6 +107,7 @@ export class Service {
   /** After committing the change, call `configure`. */
   prepare(config: Config): Promise<PreparedChange> {
     const own = this.#own(config);
+    // The node's CA is also looked for in the state directory.
     const stateDir = this.#options.stateDisk?.hung ? undefined : config.stateDir;
     return this.#credentials.prepare({ ...config, stateDir, ...(own && { ...own, kubeconfig: undefined }) });
   }

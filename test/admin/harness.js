@@ -32,34 +32,46 @@ export async function startAdmin(t, config = {}, control = {}) {
     clock,
     control: { connections: () => [], ...control },
     status: () => status,
+    backends: () => status.backends,
     lostLogLines: () => 7,
   });
   const logger = { info() {}, warn() {} };
   const { engine } = openEngine('auto', logger.warn);
-  const binds = new Listeners({ engine, clock: new FakeClock(), logger, activated: [], onOpened() {} });
+  const listenersClock = new FakeClock();
+  const listeners = new Listeners({ engine, clock: listenersClock, logger, activated: [], onOpened() {} });
   const socket = new ControlSocket((client) => server.serveControl(client));
   let closed;
   const admin = {
     observer: server.observer,
     get address() {
-      return binds.ports.find(({ bind }) => bind.key === 'admin.listen')?.address ?? null;
+      return listeners.ports.find(({ bind }) => bind.key === 'admin.listen')?.address ?? null;
     },
     close: () =>
-      (closed ??= binds.close().then(() => [socket, server, engine].forEach((part) => part.close()))),
+      (closed ??= listeners.close().then(() => [socket, server, engine].forEach((part) => part.close()))),
   };
   t.teardown(() => admin.close());
   async function apply(next) {
     const change = await socket.prepare(next.socket);
-    await binds
+    await listeners
       .configure(adminListens({ monitors: [], ...next }, server))
       .then(change.commit, async (error) => {
         await change.abort();
         throw error;
       });
   }
-  await binds.serve();
+  await listeners.serve();
   await apply({ listen: loopback(), ...config });
-  return { admin, server, clock, status, apply, port: Number(admin.address?.split(':').at(-1)) };
+  return {
+    listeners,
+    listenersClock,
+    engine,
+    admin,
+    server,
+    clock,
+    status,
+    apply,
+    port: Number(admin.address?.split(':').at(-1)),
+  };
 }
 
 /** `door` is a port on 127.0.0.1, an endpoint, or a socket's path. */

@@ -128,6 +128,25 @@ t.test('a healthy balancer has no notice, and each trouble has one with its caus
   }
 });
 
+t.test('the headline tells of a left address, a stale name, a hung disk and a handover', async (t) => {
+  const unresolved = (addresses) => ({ unresolved: [{ name: 'm1.test', error: 'gone', addresses }] });
+  for (const [changes, brief] of [
+    [
+      { abandoned: [{ address: '[::1]:6444', at: ago(0) }] },
+      'no longer listening on [::1]:6444, which clients were using',
+    ],
+    [unresolved(['127.0.0.1']), 'm1.test has stopped resolving'],
+    [{ stateDirHung: true }, "the state directory isn't answering"],
+    [{ handingOver: [{ pid: 1, version: '1', connections: 7 }] }, 'a handover is under way'],
+  ]) {
+    t.has(summary(changes), { tone: 'warn', headline: `${ALL}; ${brief}` });
+  }
+  t.equal(summary(unresolved([])).headline, ALL);
+  t.match(summary({ drains: [{ name: 'm1', until: ago(-1000) }] }).notices, [
+    { text: /^The drain of m1 ends at/ },
+  ]);
+});
+
 t.test('a master is dated from when it went out, was drained or fell silent', async (t) => {
   const describe = (changes) => summary({ backends: [backend('m1', changes)] }).masters[0];
   const out = { state: 'silent', outSince: ago(3_600_000), silentSince: ago(3_660_000) };

@@ -1,5 +1,5 @@
 // Upgrades, rollbacks and restarts of the default pod on a real kubelet. Each step builds on the one before.
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync, readFileSync, statSync } from 'node:fs';
 import t from 'tap';
 import { startCluster } from './lab/cluster.js';
 import { buildImages, PAUSE_IMAGE } from './lab/image.js';
@@ -131,6 +131,44 @@ await step('a rollback does the reverse, and no request has failed', async (t) =
   const { count, failures, slowestMs } = await load.stop();
   t.strictSame(failures, []);
   t.comment(`the slowest of ${count} requests took ${slowestMs} ms`);
+});
+
+await step('a failed upgrade to --kubelet-cert leaves the serving pod its state directory', async (t) => {
+  const owners = () =>
+    ['', 'last-good.json', 'control.sock'].map((name) => statSync(node.path(`/var/lib/apilb/${name}`)).uid);
+  await installPod('root', '--name', 'root', '--kubelet-cert', '--listen', '127.0.0.1:7443');
+  const standby = async () =>
+    (await status()).standbys.find(({ reason }) => reason?.includes('clients are using'));
+  await eventually('it to stand by', standby);
+  removePod('root');
+  await eventually('it to go', async () => !(await standby()));
+  t.same(owners(), [65532, 65532, 65532]);
+  await nobodyNoticed(t);
+});
+
+await step('drain --wait finishes when kubectl exec runs it through the master being drained', async (t) => {
+  // With m2 drained, the next exec passes through m1, and undrains m2 before it drains m1.
+  await inPod('apilb', 'drain', 'm2');
+  t.match(
+    await inPod('sh', '-c', 'apilb undrain m2 && apilb drain m1 --for 10m --wait'),
+    /m1 is drained and has no connections but this command's own\n$/,
+  );
+  await inPod('apilb', 'undrain', 'm1');
+});
+
+await step('a frozen pod is restarted, and the other serves meanwhile', async (t) => {
+  await add('green');
+  const frozen = pids.get('green');
+  process.kill(frozen, 'SIGSTOP');
+  t.ok(await eventually('blue to serve', servedBy));
+  await eventually('the kubelet to end the frozen pod', () => !existsSync(`/proc/${frozen}`));
+  t.ok(existsSync(`/proc/${pids.get('blue')}`), 'the other pod is left alone');
+  removePod('green');
+  pids.delete('green');
+  await eventually('blue to be alone', async () => {
+    const [{ pids: holders }] = await socketsOf(cluster.node, 'listening', 'sport = :6444');
+    return holders.length === 1 && carriesAll(pids.get('blue'));
+  });
 });
 
 let m3;

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import t from 'tap';
+import { revoke } from '../../src/runtime/port.ts';
 import { ask, freePort, loopback, occupy, open, shortFolder, startAdmin } from '../admin/harness.js';
 
 const REFUSED = { code: 'ECONNREFUSED' };
@@ -84,4 +85,14 @@ t.test('close frees the port and ends idle connections', async (t) => {
   await idle.closed;
   await t.rejects(ask(port, '/livez'), REFUSED);
   t.equal(clock.pending, 0);
+});
+
+t.test('a socket that another process has shut down listens again', linux, async (t) => {
+  const port = await freePort(t);
+  const { listeners, engine, listenersClock } = await startAdmin(t, { listen: loopback(port) });
+  await revoke(engine, listeners.ports[0].socket);
+  await t.rejects(ask(port, '/livez'), REFUSED);
+  listenersClock.advance(1000);
+  await new Promise(setImmediate);
+  t.equal((await ask(port, '/livez')).code, 200);
 });

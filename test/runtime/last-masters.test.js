@@ -1,5 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import t from 'tap';
+import { summarize } from '../../src/admin/summary.ts';
 import { scratch } from '../discovery/harness.js';
 import { startBalancer } from '../support/balancer.js';
 import { startMaster } from '../support/master.js';
@@ -48,7 +49,7 @@ for (const mistake of ['names the wrong backendPort', 'misspells every master'])
         lastResorts(lb),
         ['m1', 'm2'].map((name) => ({ address: `${name}.infra.local:${m1.port}`, source: 'cache' })),
       );
-      t.ok(await until(() => lb.logs.some(({ level }) => level !== 'info')));
+      t.match(summarize(lb.status(), Date.now()).headline, /^Traffic still passes, to the old masters/);
       await shutDown(lb);
     }
   });

@@ -51,6 +51,10 @@ t.test('a reload that moves listen away from its clients is done, and says what 
   const left = `127.0.0.1:${site.port}`;
   t.same(await reload(other), [left]);
   t.equal(await request(site.port), 'ECONNREFUSED');
+  t.match(
+    (await runCli(['status', '--state-dir', site.stateDir])).stdout,
+    new RegExp(`^.*no longer listening on ${left}`),
+  );
   const doctor = await runCli(['doctor', '--json', '--state-dir', site.stateDir]);
   t.match(
     JSON.parse(doctor.stdout).findings.find(({ message }) => message.includes('stopped listening')),

@@ -1,4 +1,5 @@
 import type { Clock, Timer } from '../../base/clock.ts';
+import { STALLED_MS } from '../lifecycle.ts';
 import type { Listeners } from '../listeners.ts';
 import type { Drains } from '../state/shapes.ts';
 import { PeerChannel } from './channel.ts';
@@ -69,7 +70,7 @@ export class Peers {
 
   /** A release that doesn't announce its connections has none left once it has stopped offering them. */
   holdsConnections({ presence: { connections }, activeAt }: Peer): boolean {
-    return connections === undefined ? this.#options.clock.now() - activeAt < SILENT_MS : connections > 0;
+    return connections === undefined ? this.#options.clock.now() - activeAt < STALLED_MS : connections > 0;
   }
 
   /** Dials every other socket. Says how many were left behind by processes that died. */
