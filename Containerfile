@@ -17,8 +17,9 @@ RUN lib=/usr/local/lib/apilb && mkdir -p /out$lib/dist /out/usr/local/bin /out/u
     && cp -R package.json LICENSE prebuilds /out$lib/ \
     && cp dist/apilb.cjs dist/THIRD-PARTY-NOTICES.txt /out$lib/dist/ \
     && cp deploy/entrypoint.sh /out/usr/local/bin/docker-entrypoint.sh \
-    && for name in local/bin/apilb local/bin/haproxy local/bin/nginx local/sbin/haproxy sbin/haproxy sbin/nginx; \
-       do ln -s $lib/dist/apilb.cjs /out/usr/$name || exit; done \
+    && ln -s $lib/dist/apilb.cjs /out/usr/local/bin/apilb \
+    && for name in local/bin/haproxy local/bin/nginx local/sbin/haproxy sbin/haproxy sbin/nginx; \
+       do ln -s /usr/local/bin/docker-entrypoint.sh /out/usr/$name || exit; done \
     && chmod -R a+rX /out && chmod a+x /out$lib/dist/apilb.cjs /out/usr/local/bin/docker-entrypoint.sh
 
 FROM ${BASE}
@@ -26,13 +27,14 @@ LABEL org.opencontainers.image.title=apilb \
       org.opencontainers.image.description="The load balancer between a Kubernetes node and its kube-apiservers" \
       org.opencontainers.image.licenses=Apache-2.0
 USER 0
-# For `apilb intercept` alone.
-RUN if command -v nft && command -v ip; then :; \
-    elif command -v apt-get; then apt-get update && apt-get install -y --no-install-recommends iproute2 nftables \
+# For the entry point. BusyBox's setpriv is not util-linux's.
+RUN if command -v setcap && setpriv --version; then :; \
+    elif command -v apt-get; then apt-get update && apt-get install -y --no-install-recommends libcap2-bin util-linux \
         && rm -rf /var/lib/apt/lists/*; \
-    elif command -v apk; then apk add --no-cache iproute2 nftables; \
-    else echo 'BASE has no nft and ip, so `apilb intercept` will not work in this image' >&2; fi
+    elif command -v apk; then apk add --no-cache libcap setpriv; \
+    else echo 'BASE needs setcap and setpriv, or apt-get or apk to install them' >&2; exit 1; fi
 COPY --from=build /out/usr/ /usr/
+RUN cp "$(command -v setpriv)" /usr/local/lib/apilb/ && setcap cap_dac_override=p /usr/local/lib/apilb/setpriv
 USER 65532:65532
 ENTRYPOINT ["docker-entrypoint.sh"]
 CMD []

@@ -20,7 +20,7 @@ const KEEP_MS = 3_600_000;
 const NODE_PREFIX = join(LAB_ROOT, 'node24');
 const BASE_IMAGE = 'localhost/base:lab';
 const BUILD_DEADLINE_MS = 600_000;
-const APPLETS = 'cat chmod chown du env find id ls mkdir sh sleep stat touch'.split(' ');
+const APPLETS = 'cat chmod chown cp du env find id ls mkdir sh sleep stat touch'.split(' ');
 /** Lent to RUN steps in place of the compiler that they would install. None of it enters the image. */
 const TOOLCHAIN = ['/usr/bin', '/usr/include', '/usr/lib', '/usr/libexec', '/usr/share', '/etc/alternatives'];
 
@@ -92,7 +92,7 @@ async function build(dir, out) {
   await fromFiles(BASE_IMAGE, async (root) => {
     await addBusybox(root);
     await addNode(root);
-    await addNetworkTools(root);
+    await addCapabilityTools(root);
   });
   const volumes = [...TOOLCHAIN.map((path) => `${path}:${path}:ro`), ...(await npmVolumes(dir))];
   await buildah(
@@ -135,8 +135,8 @@ async function addNode(root) {
 }
 
 /** With these in the base, the Containerfile has no package to install. */
-async function addNetworkTools(root) {
-  for (const name of ['ip', 'nft']) {
+async function addCapabilityTools(root) {
+  for (const name of ['setcap', 'setpriv']) {
     await cp(findProgram(name), join(root, 'usr/local/bin', name), { dereference: true });
     await addLibrariesOf(root, findProgram(name));
   }
