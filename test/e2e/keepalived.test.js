@@ -1,5 +1,5 @@
 // The manual's floating address, with a real keepalived on two hosts.
-import { writeFileSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { fromManual } from '../support/manual.js';
@@ -20,12 +20,14 @@ t.setTimeout(600_000);
 const cluster = await startCluster({ masters: 2, start: false, keyType: 'ecdsa' });
 t.teardown(() => cluster.close());
 
-/** Each balancer's only backend answers with the host's name, which shows who has the address. */
+const sick = join(cluster.dir, 'sick');
+
+/** Each balancer's only backend answers with the host's name, which shows who has the address. While `sick` exists, it is unready. */
 async function startHost(host) {
-  const server = `require('http').createServer((_, out) => out.end('${host.name}')).listen(6443, '127.0.0.1')`;
+  const server = `require('http').createServer(({ url }, out) => out.writeHead(url === '/readyz' && require('fs').existsSync('${sick}') ? 500 : 200).end('${host.name}')).listen(6443, '127.0.0.1')`;
   const startBackend = () => host.spawn(process.execPath, ['-e', server]);
   const backend = startBackend();
-  const backends = 'backends: [127.0.0.1]\nhealthCheck: { type: tcp }';
+  const backends = 'backends: [127.0.0.1]\nhealthCheck: { type: http }';
   const balancer = await startBalancer(
     cluster,
     host,
@@ -52,7 +54,7 @@ const holder = (...hosts) =>
     250,
   );
 
-await t.test('the address follows /readyz', { timeout: 500_000 }, async (t) => {
+await t.test('the address is always on the best balancer', { timeout: 500_000 }, async (t) => {
   const hosts = await Promise.all(cluster.masters.map(startHost));
   await holder(...hosts);
   // If both hosts claimed the address at first, this lets them settle it.
@@ -68,6 +70,14 @@ await t.test('the address follows /readyz', { timeout: 500_000 }, async (t) => {
   await sleep(7000);
   t.equal(await servedBy(), second.name, 'it stays when that balancer is ready again');
 
-  second.balancer.stop();
-  t.equal(await holder(first), first, 'it leaves a balancer that was killed');
+  writeFileSync(sick, '');
+  for (const { balancer } of hosts) await until(async () => !(await balancer.status()).ready);
+  await sleep(8000);
+  const keeper = await holder(...hosts);
+  t.notOk((await keeper.balancer.status()).ready, 'it still serves while every master is unready');
+  rmSync(sick);
+
+  const other = hosts.find((host) => host !== keeper);
+  keeper.balancer.stop();
+  t.equal(await holder(other), other, 'it leaves a balancer that was killed');
 });
