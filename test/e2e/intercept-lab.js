@@ -1,9 +1,17 @@
 // A dual-stack cluster with a client in a network of its own behind the node, as a pod is.
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { BIN } from '../support/cli.js';
+import { until } from '../support/wait.js';
 import { startCluster } from './lab/cluster.js';
 import { Host } from './lab/host.js';
 
 export const SERVICE = { IPv4: '10.98.0.1', IPv6: 'fd98::1' };
+
+export const BALANCER_CONFIG = `listen: ['127.0.0.1:6444', '169.254.164.43:6444', '[fd61:7069:6c62::6443]:6444']
+freeBind: true
+`;
 
 export const ipv6Of = (host) => `fd99::${host.ip.split('.')[3]}`;
 const ip = (host, ...commands) => host.run('ip', ['-batch', '-'], { input: `${commands.join('\n')}\n` });
@@ -56,6 +64,7 @@ export async function startPodLab(t, masters) {
   t.teardown(() => cluster.close());
   const pod = await createPod(cluster);
   await startMasters(cluster);
+  let runs = 0;
 
   /** As a pod asks: by the Service's address, and verifying the certificate against it. */
   function request(service, client = pod) {
@@ -66,5 +75,27 @@ export async function startPodLab(t, masters) {
       ({ stderr }) => ({ ok: false, stderr }),
     );
   }
-  return { cluster, pod, request };
+
+  /** A pod's watch of the namespaces, once it has begun. `seen(name)` waits for one of them. */
+  async function watch(t, service) {
+    const url = `https://${service.includes(':') ? `[${service}]` : service}/api/v1/namespaces?watch=1&resourceVersion=0`;
+    const args = ['-sSN', '--cacert', cluster.pki.ca, `-HAuthorization: Bearer ${cluster.pki.token}`, url];
+    const curl = pod.spawn('curl', args, { log: `watch-${runs++}` });
+    t.teardown(() => curl.kill());
+    const seen = (name) => until(() => readFileSync(curl.logFile, 'utf8').includes(name), name);
+    await seen('kube-system');
+    return { seen };
+  }
+
+  function startIntercept(service) {
+    const child = cluster.node.spawn(process.execPath, [BIN, 'intercept', service], { log: `intercept-${runs++}` });
+    return Object.assign(child, { exited: once(child, 'exit'), log: () => readFileSync(child.logFile, 'utf8') });
+  }
+
+  /** What doctor finds of intercept, a line for each address. */
+  async function doctorSays() {
+    const stdout = await cluster.node.run(process.execPath, [BIN, 'doctor', '--json']).catch((error) => error.stdout);
+    return JSON.parse(stdout).findings.filter(({ check }) => check === 'intercept').map(({ message }) => message);
+  }
+  return { cluster, pod, request, watch, startIntercept, doctorSays };
 }

@@ -11,7 +11,7 @@ t.setTimeout(1_200_000);
 if (missingForNode()) throw new Error(missingForNode());
 
 const images = await buildImages();
-const { cluster, request } = await startPodLab(t, 1);
+const { cluster, request, watch } = await startPodLab(t, 1);
 const node = new KubeNode(cluster);
 const step = stepsOf(t);
 const { eventually, kubectl, installPod } = podsOn(cluster, node);
@@ -28,6 +28,7 @@ await step("doctor with no arguments checks what the pod runs, with the node's h
   // The pod's own /etc/hosts is a copy from before this name existed.
   node.replace('/etc/hosts', `${node.read('/etc/hosts')}${cluster.masters[0].ip} later.infra.local\n`);
   node.replace(CONFIG, 'backends: [later]\n');
+  await watch(t, SERVICE.IPv4);
   const report = await eventually('doctor to find no error and the rule', async () => {
     const text = await kubectl(['exec', '--namespace=kube-system', 'apilb-node1', '--', 'apilb', 'doctor']);
     return text.includes('intercept: it is in effect') && text;

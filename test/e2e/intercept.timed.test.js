@@ -1,10 +1,8 @@
 // `apilb intercept` beside a real kube-proxy, for an IPv4 and an IPv6 Service at once.
-import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
 import t from 'tap';
 import { BIN } from '../support/cli.js';
 import { sleep, until } from '../support/wait.js';
-import { ipv6Of, SERVICE, startPodLab } from './intercept-lab.js';
+import { BALANCER_CONFIG, ipv6Of, SERVICE, startPodLab } from './intercept-lab.js';
 import { startBalancer } from './lab/balancer.js';
 import { KubeNode, missingForNode } from './lab/node.js';
 
@@ -16,8 +14,8 @@ const FROZEN = { seconds: 3, requests: 30, gapMs: 150, tries: 3 };
 
 t.setTimeout(900_000);
 if (missingForNode()) throw new Error(missingForNode());
-const { cluster, pod, request } = await startPodLab(t, 2);
-const { node, masters, pki } = cluster;
+const { cluster, pod, request, watch, startIntercept, doctorSays } = await startPodLab(t, 2);
+const { node, masters } = cluster;
 
 const eventually = (condition, what) => until(condition, what, 120_000, 200);
 const apilb = (...args) => node.run(process.execPath, [BIN, ...args]);
@@ -80,40 +78,18 @@ async function paths(client = pod) {
 }
 const intercepted = (client) => eventually(async () => (await paths(client)) === 'apilb,apilb', 'apilb');
 
-let runs = 0;
-function startIntercept(service) {
-  const child = node.spawn(process.execPath, [BIN, 'intercept', service], { log: `intercept-${runs++}` });
-  return Object.assign(child, {
-    exited: once(child, 'exit'),
-    log: () => readFileSync(child.logFile, 'utf8'),
-  });
-}
-
-async function doctorSays() {
-  const stdout = await apilb('doctor', '--json').catch((error) => error.stdout);
-  return JSON.parse(stdout).findings.find(({ check }) => check === 'intercept').message;
-}
-
-const balancer = await startBalancer(
-  cluster,
-  node,
-  `listen: ['127.0.0.1:6444', '169.254.164.43:6444', '[fd61:7069:6c62::6443]:6444']
-freeBind: true
-backends: [m1, m2]
-`,
-);
+const balancer = await startBalancer(cluster, node, `${BALANCER_CONFIG}backends: [m1, m2]`);
 await startKubeProxy();
 
 await t.test('traffic follows intercept and leaves when it is killed, and the undo is whole', async (t) => {
-  const state = async () => [await ruleset(), await node.run('ip', ['address', 'show', 'lo'])];
+  const state = async () => [await ruleset(), await node.run('ip', ['address', 'show', 'lo']), await node.run('ip', ['-6', 'route', 'show', 'table', 'local', 'dev', 'lo'])];
   const before = await state();
   t.equal(await paths(), 'kube-proxy,kube-proxy');
-  t.match(await doctorSays(), /^it is off/);
+  t.match(await doctorSays(), [/^it is off/]);
 
   const children = SERVICES.map(startIntercept);
   t.ok(await intercepted(pod), "a pod's traffic");
   t.ok(await intercepted(node), "the node's own");
-  t.ok(await eventually(async () => /^it is in effect/.test(await doctorSays())));
   t.equal(
     (await ruleset()).replace(/^table ip6? apilb \{[^]*?^\}\n/gm, ''),
     before[0],
@@ -127,7 +103,7 @@ await t.test('traffic follows intercept and leaves when it is killed, and the un
   for (const child of children) child.kill('SIGKILL');
   await sleep(LAPSE_MS);
   t.equal(await paths(), 'kube-proxy,kube-proxy');
-  t.match(await doctorSays(), /^it isn't in effect/);
+  t.match(await doctorSays(), [/^it isn't in effect.*not running/, /^it isn't in effect/]);
   await apilb('intercept', '--undo');
   t.same(await state(), before);
 });
@@ -142,11 +118,7 @@ await t.test("another Service's address is refused", async (t) => {
 await t.test('a stopped intercept hands new connections back at once, and open ones stay', async (t) => {
   const children = SERVICES.map(startIntercept);
   await intercepted();
-  const url = `https://${SERVICE.IPv4}/api/v1/namespaces?watch=1&resourceVersion=0`;
-  const watch = pod.spawn('curl', ['-sSN', '--cacert', pki.ca, `-HAuthorization: Bearer ${pki.token}`, url]);
-  t.teardown(() => watch.kill());
-  const seen = (name) => eventually(() => readFileSync(watch.logFile, 'utf8').includes(name), name);
-  await seen('kube-system');
+  const { seen } = await watch(t, SERVICE.IPv4);
   for (const child of children) child.kill('SIGTERM');
   for (const child of children) t.same(await child.exited, [0, null]);
   t.equal(await paths(), 'kube-proxy,kube-proxy');

@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { covers, formatEndpoint, type Endpoint } from '../../base/endpoint.ts';
-import { errorMessage } from '../../base/errors.ts';
+import { errorCode, errorMessage } from '../../base/errors.ts';
 import { parseListen, parseTarget } from '../../config/address.ts';
 import { ConfigError, show } from '../../config/error.ts';
 import { addressesOf } from '../../discovery/member.ts';
@@ -12,15 +12,9 @@ import type { Status } from '../../model/status.ts';
 import { shakeHands } from '../doctor/handshake.ts';
 import { fetchStatus } from '../remote/client.ts';
 import { locateStatus } from '../remote/locate.ts';
-import {
-  addAddress,
-  checkRules,
-  endLease,
-  installRules,
-  interceptAddress,
-  removeAll,
-  renewLease,
-} from './rules.ts';
+import { addAddress, INTERCEPT_ADDRESSES, isInPlace, removeAddress } from './address.ts';
+import { reporter, type Report } from './report.ts';
+import { checkRules, endLease, installRules, interceptAddress, removeRules, renewLease } from './rules.ts';
 
 /** How often the balancer is asked, and how long it has to answer. Together they fit in the lease. */
 const POLL_MS = 1000;
@@ -65,7 +59,8 @@ class Interceptor {
   readonly #status: () => Promise<Status>;
   #installedPort: number | undefined;
   #leased = false;
-  #reported = '';
+  #problem = 'it is starting';
+  #logged = '';
 
   constructor(service: Endpoint, logger: Logger, status: () => Promise<Status>) {
     this.#service = service;
@@ -73,26 +68,35 @@ class Interceptor {
     this.#status = status;
   }
 
+  get report(): Report {
+    return { service: this.#service, problem: this.#leased ? null : this.#problem };
+  }
+
   /** Rejects only if the Service's address is wrong. */
   async poll(): Promise<void> {
     try {
       const balancer = destination(this.#service, await this.#status());
-      if (balancer.port !== this.#installedPort || !(await renewLease(balancer.host)))
+      if (
+        balancer.port !== this.#installedPort ||
+        !isInPlace(balancer.host) ||
+        !(await renewLease(balancer.host))
+      )
         await this.#install(balancer);
       this.#leased = true;
-      this.#report(
+      this.#log(
         'info',
         `intercepting: ${formatEndpoint(this.#service)} goes to apilb at ${formatEndpoint(balancer)}`,
       );
     } catch (error) {
       if (error instanceof ConfigError) throw error;
-      await this.release();
-      this.#report('warn', `not intercepting, so pods use kube-proxy: ${errorMessage(error)}`);
+      this.release();
+      this.#problem = errorMessage(error);
+      this.#log('warn', `not intercepting, so pods use kube-proxy: ${this.#problem}`);
     }
   }
 
-  async release(): Promise<void> {
-    if (this.#leased) await endLease(interceptAddress(this.#service.host));
+  release(): void {
+    if (this.#leased) endLease(interceptAddress(this.#service.host));
     this.#leased = false;
   }
 
@@ -100,9 +104,9 @@ class Interceptor {
     if (balancer.port === this.#installedPort)
       this.#logger.warn('the nftables table or the address was removed; putting it back');
     this.#installedPort = undefined;
-    await addAddress(balancer.host);
+    addAddress(balancer.host);
     await this.#checkCertificate(balancer);
-    await installRules(this.#service, balancer);
+    installRules(this.#service, balancer);
     this.#installedPort = balancer.port;
     if (!(await renewLease(balancer.host))) throw new Error("the lease can't be renewed");
   }
@@ -124,9 +128,24 @@ class Interceptor {
     }
   }
 
-  #report(level: 'info' | 'warn', message: string): void {
-    if (message !== this.#reported) this.#logger[level](message);
-    this.#reported = message;
+  #log(level: 'info' | 'warn', message: string): void {
+    if (message !== this.#logged) this.#logger[level](message);
+    this.#logged = message;
+  }
+}
+
+/** Makes the first changes to the node, and says what intercept needs if they fail. */
+function withPrivilege(changes: () => void): void {
+  try {
+    changes();
+  } catch (error) {
+    const needs =
+      errorCode(error) === 'EPERM'
+        ? 'root, with CAP_NET_ADMIN'
+        : "apilb's addon, and Linux 4.18 or later with nftables and its NAT";
+    throw new Error(`${errorMessage(error).split('\n', 1).join()}; intercept needs ${needs}`, {
+      cause: error,
+    });
   }
 }
 
@@ -136,7 +155,12 @@ export async function intercept(
   flags: ConfigFlags & { undo?: boolean },
 ): Promise<number> {
   if (flags.undo) {
-    await removeAll();
+    withPrivilege(() => {
+      for (const address of INTERCEPT_ADDRESSES) {
+        removeRules(address);
+        removeAddress(address);
+      }
+    });
     process.stdout.write("intercept's nftables table and address are gone\n");
     return 0;
   }
@@ -144,13 +168,18 @@ export async function intercept(
   const doors = await locateStatus(flags);
   const stop = new AbortController();
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => stop.abort());
-  await checkRules(service);
-  await addAddress(interceptAddress(service.host));
+  const address = interceptAddress(service.host);
+  withPrivilege(() => {
+    checkRules(service);
+    addAddress(address);
+  });
 
   const log = createLog();
   const interceptor = new Interceptor(service, log.logger, () => fetchStatus(doors, POLL_MS));
+  const offerReport = reporter(address, () => interceptor.report);
   try {
     while (!stop.signal.aborted) {
+      offerReport();
       await interceptor.poll();
       await sleep(POLL_MS, undefined, { signal: stop.signal }).catch(() => undefined);
     }
@@ -158,7 +187,7 @@ export async function intercept(
     return 0;
   } finally {
     // The table and the address stay, because open connections need them.
-    await interceptor.release();
+    interceptor.release();
     await log.close();
   }
 }

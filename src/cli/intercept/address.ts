@@ -1,0 +1,108 @@
+// The address at which pods' connections arrive.
+import { isIPv6 } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import { errorCode } from '../../base/errors.ts';
+import { ipToBytes } from '../../base/ip-bytes.ts';
+import {
+  attribute,
+  familyOf,
+  hostOrder32,
+  LOOPBACK_INDEX,
+  message,
+  NETLINK_ROUTE,
+  NLM_F_CREATE,
+  NLM_F_REPLACE,
+  request,
+} from './netlink.ts';
+
+/**
+ * No cloud, CNI or NodeLocal DNS is known to use these. IPv6's link-local addresses can't be reached from another
+ * link, so that one is a unique local address.
+ */
+export const INTERCEPT_ADDRESSES = ['169.254.164.43', 'fd61:7069:6c62::6443'] as const;
+
+// From linux/rtnetlink.h and linux/if_addr.h.
+const RTM = { NEWADDR: 20, DELADDR: 21, NEWROUTE: 24, DELROUTE: 25, GETROUTE: 26 };
+const [IFA_LOCAL, RTA_DST, RTA_OIF] = [2, 1, 4];
+const [RT_TABLE_LOCAL, RTPROT_STATIC, RT_SCOPE_HOST, RTN_LOCAL] = [255, 4, 254, 2];
+const RTM_TYPE_OFFSET = 7;
+/** It isn't there, or this host has no IPv6. */
+const ABSENT = ['EADDRNOTAVAIL', 'ESRCH', 'ENXIO', 'EOPNOTSUPP', 'ENOTSUP', 'EAFNOSUPPORT'];
+
+function onLoopback(type: number, flags: number, address: string): Buffer {
+  const bytes = ipToBytes(address);
+  const header = Buffer.of(familyOf(address), bytes.length * 8, 0, RT_SCOPE_HOST);
+  return message(type, flags, header, hostOrder32(LOOPBACK_INDEX), attribute(IFA_LOCAL, bytes));
+}
+
+function localRoute(type: number, flags: number, address: string): Buffer {
+  const bytes = ipToBytes(address);
+  const header = Buffer.of(
+    familyOf(address),
+    bytes.length * 8,
+    0,
+    0,
+    RT_TABLE_LOCAL,
+    RTPROT_STATIC,
+    RT_SCOPE_HOST,
+    RTN_LOCAL,
+  );
+  return message(
+    type,
+    flags,
+    header,
+    hostOrder32(0),
+    attribute(RTA_DST, bytes),
+    attribute(RTA_OIF, hostOrder32(LOOPBACK_INDEX)),
+  );
+}
+
+function remove(address: string, deletion: Buffer): void {
+  try {
+    request(NETLINK_ROUTE, `removing ${address}`, deletion);
+  } catch (error) {
+    if (!ABSENT.includes(errorCode(error))) throw error;
+  }
+}
+
+/** Whether the kernel delivers what is sent to `address` to this host. It needs no privilege. */
+export function isLocal(address: string): boolean {
+  const bytes = ipToBytes(address);
+  const query = message(
+    RTM.GETROUTE,
+    0,
+    Buffer.of(familyOf(address), bytes.length * 8),
+    Buffer.alloc(10),
+    attribute(RTA_DST, bytes),
+  );
+  try {
+    return request(NETLINK_ROUTE, `looking for ${address}`, query)[RTM_TYPE_OFFSET] === RTN_LOCAL;
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * Has this host receive on `address`, without any program taking it for the node's own. IPv4 has host scope for that.
+ * Linux gives every such IPv6 address global scope, so that one is only a route, and is on no interface.
+ */
+export function addAddress(address: string): void {
+  const flags = NLM_F_CREATE | NLM_F_REPLACE;
+  const addition = isIPv6(address)
+    ? localRoute(RTM.NEWROUTE, flags, address)
+    : onLoopback(RTM.NEWADDR, flags, address);
+  request(NETLINK_ROUTE, `adding ${address}`, addition);
+  if (isIPv6(address)) remove(address, onLoopback(RTM.DELADDR, 0, address));
+}
+
+/** Whether it is as `addAddress` left it. During an upgrade, an earlier release puts the IPv6 address on `lo`. */
+export function isInPlace(address: string): boolean {
+  return (
+    isLocal(address) && !(isIPv6(address) && networkInterfaces().lo?.some((own) => own.address === address))
+  );
+}
+
+export function removeAddress(address: string): void {
+  remove(address, onLoopback(RTM.DELADDR, 0, address));
+  if (isIPv6(address)) remove(address, localRoute(RTM.DELROUTE, 0, address));
+}
