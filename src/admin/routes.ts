@@ -11,8 +11,7 @@ import { answerMonitors } from './monitors.ts';
 /** What one port answers. */
 export interface Role {
   readonly admin: boolean;
-  readonly monitors?: readonly Monitor[];
-  readonly monitorPaths?: readonly string[];
+  readonly monitors: readonly Monitor[];
 }
 
 export type ServiceConnection = ConnectionStatus & { service: string };
@@ -23,7 +22,7 @@ export interface Control {
   /** `until` is when the drain ends by itself, in ISO 8601. */
   drain(name: string, force: boolean, until?: string): void;
   /** Has a drain close the connections of these clients, each ADDRESS:PORT, after the others. */
-  closeLast?(clients: readonly string[]): void;
+  closeLast(clients: readonly string[]): void;
   undrain(name: string): void;
   connections(): ServiceConnection[];
 }
@@ -71,9 +70,9 @@ function notAllowed(allow: string): Answer {
 }
 
 /** The read-only routes of a TCP port. */
-export function portHandler(sources: Sources, { admin, monitors = [], monitorPaths = [] }: Role): Handler {
+export function portHandler(sources: Sources, { admin, monitors }: Role): Handler {
   return (method, path, query) => {
-    const route = monitorPaths.includes(path) ? alive : admin ? ROUTES.get(path) : undefined;
+    const route = admin ? ROUTES.get(path) : undefined;
     // A monitor hides one of the admin routes only by naming it.
     const matching = monitors.filter(
       (each) => each.path === path || (each.prefix && !route && path.startsWith(each.path)),
@@ -86,7 +85,7 @@ export function portHandler(sources: Sources, { admin, monitors = [], monitorPat
 
 /** The control socket: the admin port's routes, and the commands. */
 export function controlHandler(sources: Sources, control: Control): Handler {
-  const read = portHandler(sources, { admin: true });
+  const read = portHandler(sources, { admin: true, monitors: [] });
   return async (method, path, query) => {
     if (path === '/connections') {
       return method === 'GET' ? json(200, { connections: control.connections() }) : notAllowed('GET');
@@ -98,7 +97,7 @@ export function controlHandler(sources: Sources, control: Control): Handler {
       return json(result.ok ? 200 : 422, result);
     }
     if (path === '/close-last') {
-      control.closeLast?.(query.getAll('client'));
+      control.closeLast(query.getAll('client'));
       return json(200, sources.status());
     }
 

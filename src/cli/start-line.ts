@@ -63,11 +63,13 @@ function takePids(flag: string, rest: string[]): number[] {
   return pids.map(Number);
 }
 
-function readHaproxy(rest: string[], { args, flags }: StartLine): void {
+function readHaproxy(rest: string[], { alias, args, flags }: StartLine): void {
   const files: string[] = [];
   let folder: string | undefined;
+  if (alias) flags.startLine.format = 'HAProxy';
   for (let flag = rest.shift(); flag !== undefined; flag = rest.shift()) {
     const [, takesValue, weight, why = ''] = IGNORED.find(([pattern]) => pattern.test(flag)) ?? [];
+    if (weight ?? /^-([Cp-]|s[ft])$/.test(flag)) flags.startLine.format = 'HAProxy';
     if (weight) {
       if (takesValue) valueOf(flag, rest);
       flags.startLine[weight].push(`${printable(flag)}: ignored; ${why}`);
@@ -100,6 +102,7 @@ function readGlobals(text: string): [name: string, value: string][] {
 }
 
 function readNginx(rest: string[], { alias, args, flags }: StartLine): void {
+  flags.startLine.format = 'nginx';
   const globals = new Map<string, string>();
   let file: string | undefined;
   let prefix: string | undefined;

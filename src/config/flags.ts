@@ -6,6 +6,8 @@ import { isSection } from './nodes.ts';
 export interface StartLineNotes {
   readonly notes: string[];
   readonly harmless: string[];
+  /** The program whose name or own flags the line has. */
+  format?: 'HAProxy' | 'nginx';
   /** `-c FILE` was taken for nginx's flag. With any other file, it was meant as a check. */
   onlyNginx?: boolean;
 }

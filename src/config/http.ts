@@ -41,6 +41,15 @@ export function parseStatuses(text: string): string | undefined {
   return isList && rangesOf(statuses).every(([from = 0, to = from]) => from <= to) ? statuses : undefined;
 }
 
+/** Ascending statuses as `200-399,404`. */
+export function formatStatuses(statuses: readonly number[]): string {
+  const firsts = statuses.filter((status, index) => statuses[index - 1] !== status - 1);
+  const lasts = statuses.filter((status, index) => statuses[index + 1] !== status + 1);
+  return firsts
+    .map((first, index) => (first === lasts[index] ? first : `${first}-${lasts[index] ?? ''}`))
+    .join();
+}
+
 /** Whether `healthCheck.expectStatus` takes `status` for a good answer. */
 export function isExpectedStatus(status: number, expectStatus = '200-299'): boolean {
   return rangesOf(expectStatus).some(([from = 0, to = from]) => status >= from && status <= to);

@@ -77,7 +77,7 @@ const probeRequest = {
   ),
   caFile: optional(
     is.filePath,
-    'The CA that verifies masters, in PEM. With no CA here or in `kubeconfig`, probes do not verify.',
+    "The CA that verifies masters, in PEM. With none here or in `kubeconfig`, the node's own is used, but never for a service.",
   ),
   certFile: optional(is.filePath, 'A client certificate for probes, in PEM.'),
   keyFile: optional(is.filePath, 'The key of `certFile`, in PEM. Unset: `certFile` holds it too.'),
@@ -99,7 +99,7 @@ const healthCheck = section('How each master is probed.', {
 const limit = is.orOff(is.duration(), Infinity);
 
 const connectionTimeouts = {
-  connect: setting(is.duration(), '1s', 'One attempt on one master, before another is tried.'),
+  connect: setting(is.duration(), '1s', 'One dial of one master, before another is tried.'),
   handshake: setting(
     is.duration(),
     '9s',
@@ -113,7 +113,7 @@ const connectionTimeouts = {
   drain: setting(
     is.orOff(is.duration({ zero: true }), Infinity),
     '60s',
-    'Connections to an unready, drained or removed master are closed at random moments in the second half of this.',
+    'Connections to an unready, drained or removed master are closed at random moments in the second half of this. A master that is shutting down gets 0.3 of it.',
   ),
   halfClose: setting(
     limit,

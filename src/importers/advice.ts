@@ -9,7 +9,7 @@ export const REFUSED = {
   http: 'HTTP routing is not supported, since apilb never reads a request; proxy plain TCP instead',
   routing: 'routing by anything but the port is not supported; give each backend a port of its own',
   access:
-    'of access rules, only one list of allowed source addresses is supported; write it as such, or use the firewall',
+    "access rules can ask only about the client's address, given in the rule or in a readable file, and the port; for the rest, use the firewall",
   proxyProtocol: 'the PROXY protocol is not supported, and the apiserver does not speak it; remove it',
   source: 'choosing the source address, interface or namespace is not supported; remove it, and use a route',
   notTcp: 'only TCP over IPv4 and IPv6 is supported; use an IP address and a TCP port',
@@ -21,7 +21,9 @@ export const REFUSED = {
 } as const;
 
 export const NO_AFFINITY =
-  'apilb goes round robin; if a client must stay with one server, leave this port out with --only';
+  'apilb can keep a client with one server only by its address; ask for that, or leave this port out with --only';
+export const RETRIES = 'apilb always moves a failed dial to the next master';
+export const KERNEL_TCP = "apilb leaves that to the kernel's settings and the route";
 export const OLD_WORKERS = 'it bounds an old worker after a reload, and a reload of apilb leaves none';
 
 const ms = (value: string | number): number => parseDuration(String(value)) ?? 0;
@@ -35,7 +37,9 @@ export function weakness(key: string, value: string | number): string | undefine
   if (key === 'healthCheck.path' && /^\/(healthz|livez|version|ping)\b/.test(String(value)))
     return 'an apiserver still passes that while it shuts down; use /readyz';
   if (key === 'timeouts.connect' && ms(value) > 1000)
-    return 'a frozen master holds clients for that long; use 1s';
+    return 'a client that dials a master just as it goes dark waits that long; use 1s';
+  if (key === 'timeouts.drain')
+    return 'connections to an unready master are then cut at once, and not between requests; remove it';
   if (key === 'healthCheck.interval' && ms(value) > 2000)
     return 'a failed master can go unnoticed for that long; use 1s';
   if (key === 'healthCheck.timeout' && ms(value) > 10_000)

@@ -1,16 +1,29 @@
 // Puts the translated sections of a foreign file together into one config, with its notes.
 import { isDeepStrictEqual } from 'node:util';
 import { canonicalIp, covers, formatEndpoint, overlap } from '../base/endpoint.ts';
-import { formatPath, printable, type KeyPath } from '../config/error.ts';
+import { loopbackAddress } from '../config/address.ts';
+import { formatDuration, parseDuration } from '../config/duration.ts';
+import { formatPath, printable, show, type KeyPath } from '../config/error.ts';
 import type { Source } from '../config/file.ts';
 import type { ConfigFlags } from '../config/flags.ts';
 import type { Node } from '../config/nodes.ts';
 import { DEFAULT_ADMIN_PORT, schema, SERVICE_NAME, settings } from '../config/schema.ts';
 import { choose, inOrder } from './choose.ts';
-import { formatPlace, type Place } from './directive.ts';
-import type { Backend, Bind, Remark, Translation, Weight } from './translation.ts';
+import { fail, formatPlace, type Place } from './directive.ts';
+import {
+  DEFAULT_OVERDUE_MS,
+  type Backend,
+  type Bind,
+  type Remark,
+  type Translation,
+  type Weight,
+} from './translation.ts';
 
-const ANYONE = ['0.0.0.0/0', '::/0'];
+/** The keys that a service inherits and that have no default, each with the value that asks for nothing. */
+const UNSAID: Record<string, unknown> = {
+  allow: ['0.0.0.0/0', '::/0'],
+  'healthCheck.overdue': formatDuration(DEFAULT_OVERDUE_MS),
+};
 const SERVICE = schema.keys?.services?.entry;
 
 /** A value shaped like the YAML file, and the line that each of its keys came from. */
@@ -53,9 +66,9 @@ const backendsOf = ({ backends }: Translation): Backend[] => backends.map(({ val
 const writeBackend = ({ value }: { value: Backend }): unknown =>
   Object.keys(value).length === 1 ? value.address : value;
 
-/** Frontends that lead to the same servers with the same settings are one service. */
-function merge(sections: readonly Translation[]): Map<Translation, Bind[]> {
-  const services = new Map<Translation, Bind[]>();
+/** Frontends that lead to the same servers with the same settings are one service. Gives each with its sections. */
+function merge(sections: readonly Translation[]): Map<Translation, Translation[]> {
+  const services = new Map<Translation, Translation[]>();
   const meaning = (section: Translation): unknown => [
     section.backends.length > 0 ? backendsOf(section) : section.names.at(-1),
     new Map([...section.settings].map(([key, { value }]) => [key, value])),
@@ -63,9 +76,35 @@ function merge(sections: readonly Translation[]): Map<Translation, Bind[]> {
   for (const section of sections) {
     const twin =
       [...services.keys()].find((other) => isDeepStrictEqual(meaning(other), meaning(section))) ?? section;
-    services.set(twin, [...(services.get(twin) ?? []), ...section.binds]);
+    services.set(twin, [...(services.get(twin) ?? []), section]);
   }
   return services;
+}
+
+/** Where the API's check is of the apiserver itself, apilb knows more of it than the file says. */
+function probeAsApiserver(api: Translation): void {
+  const { settings } = api;
+  if (settings.has('healthCheck.port')) return;
+  const type = settings.get('healthCheck.type');
+  if (type?.value === 'tls') {
+    api.set(type.at, 'healthCheck.type', 'https');
+    api.remark(
+      'milder',
+      type.at,
+      'check',
+      'for the API, apilb goes past the TLS handshake and asks for /readyz',
+    );
+  }
+  // apilb takes an apiserver's 401 or 403 for alive, and prefers one that says 200.
+  if (type?.value === 'https' && /^\/(readyz|livez|healthz)\b/.test(String(api.get('healthCheck.path'))))
+    settings.delete('healthCheck.expectStatus');
+  const overdue = settings.get('healthCheck.overdue');
+  if (
+    overdue &&
+    !settings.has('timeouts.drain') &&
+    (parseDuration(String(overdue.value)) ?? 0) > DEFAULT_OVERDUE_MS
+  )
+    api.keepDuration(overdue.at, 'check', 'healthCheck.overdue', DEFAULT_OVERDUE_MS);
 }
 
 /** Drops each bind that another one serves. */
@@ -78,7 +117,8 @@ function distinct(file: Translation, binds: readonly Bind[]): Bind[] {
         'apilb accepts IPv4 clients here too; name one IPv6 address to avoid that',
       );
   }
-  const serves = (wide: Bind, bind: Bind): boolean => wide.path === bind.path && covers(wide, bind);
+  const serves = (wide: Bind, bind: Bind): boolean =>
+    isDeepStrictEqual(wide.answer, bind.answer) && covers(wide, bind);
   return binds.reduce<Bind[]>(
     (kept, bind) =>
       kept.some((other) => serves(other, bind))
@@ -109,12 +149,10 @@ function writeService(out: Output, path: string[], service: Translation, api: Tr
   if (backendPort !== undefined) out.set(service.at, [...path, 'backendPort'], backendPort);
   else out.setList(service.at, [...path, 'backends'], [...service.backends, ...byName], writeBackend);
 
-  // A check that only shakes hands becomes a GET of /readyz, which nothing but an apiserver answers.
-  if (service.get('healthCheck.path') === undefined) service.settings.delete('healthCheck.type');
   for (const key of new Set([...service.settings.keys(), ...api.settings.keys()])) {
     const node = nodeAt(SERVICE, key);
     // What the section leaves unsaid must not be taken from the API's.
-    const unsaid = node?.inherited ? (nodeAt(schema, key)?.default ?? ANYONE) : undefined;
+    const unsaid = node?.inherited ? (nodeAt(schema, key)?.default ?? UNSAID[key]) : undefined;
     const { at, value } = service.settings.get(key) ?? { at: service.at, value: unsaid };
     if (!node || value === undefined || (node.inherited && isDeepStrictEqual(value, api.get(key)))) continue;
     out.set(at, [...path, ...key.split('.')], value);
@@ -145,14 +183,14 @@ function writeResolver(
   }
 }
 
-function writeAdmin(
+function moveAdminAside(
   out: Output,
   file: Translation,
   listen: readonly Bind[],
   monitors: readonly Bind[],
   flags: ConfigFlags,
 ): void {
-  const admin = { host: '127.0.0.1', port: DEFAULT_ADMIN_PORT };
+  const admin = { host: loopbackAddress(), port: DEFAULT_ADMIN_PORT };
   const inTheWay = [...listen, ...monitors.filter(({ host }) => host !== admin.host)].find((bind) =>
     overlap(bind, admin),
   );
@@ -164,11 +202,28 @@ function writeAdmin(
       "apilb's admin port is off, since this is its default; move it with --admin-listen",
     );
   }
-  if (monitors.length > 0)
-    out.setList(file.at, ['admin', 'monitors'], monitors, (bind) => ({
-      listen: formatEndpoint(bind),
-      path: bind.path,
-    }));
+}
+
+/** `services` has the name of the service that each served HAProxy backend became. The API has none. */
+function writeMonitors(
+  out: Output,
+  monitors: readonly Bind[],
+  services: ReadonlyMap<string | undefined, string | undefined>,
+): void {
+  const entries = monitors.flatMap(({ at, answer: { needs = [], body, ...answer } = {}, ...bind }) => {
+    const value = { listen: formatEndpoint(bind), ...answer, ...(body && { body }) };
+    const counting = [...needs].map(([backend, minUsable]) => {
+      if (!services.has(backend))
+        fail(
+          at,
+          `its monitor counts the servers of ${show(backend)}, which apilb doesn't serve; count a backend that a served frontend uses, or leave the monitor out with --only`,
+        );
+      const service = services.get(backend);
+      return { at, value: { ...value, minUsable, ...(service !== undefined && { service }) } };
+    });
+    return counting.length > 0 ? counting : [{ at, value }];
+  });
+  if (entries[0]) out.setList(entries[0].at, ['admin', 'monitors'], entries, ({ value }) => value);
 }
 
 function serviceName({ names: [wanted = ''] }: Translation, taken: readonly string[]): string {
@@ -204,8 +259,13 @@ export function assemble(
   // Short host names keep their meaning.
   out.set(file.at, ['domain'], '');
   const names: string[] = [];
-  for (const [service, binds] of services) {
+  const byBackend = new Map<string | undefined, string | undefined>();
+  probeAsApiserver(api);
+  for (const [service, twins] of services) {
     if (service !== api) names.push(serviceName(service, names));
+    for (const { backendName } of twins)
+      if (!byBackend.has(backendName)) byBackend.set(backendName, names.at(-1));
+    const binds = twins.flatMap((twin) => twin.binds);
     const path = service === api ? [] : ['services', ...names.slice(-1)];
     out.setList(service.at, [...path, 'listen'], distinct(file, binds), formatEndpoint);
     if (service !== api) writeService(out, path, service, api);
@@ -215,9 +275,15 @@ export function assemble(
     if (!key.startsWith('resolver.')) out.set(at, key.split('.'), value);
   writeResolver(out, file, api, [...services.keys()]);
   const monitors = served.filter(({ role }) => role === 'monitor').flatMap(({ binds }) => binds);
-  writeAdmin(out, file, [...services.values()].flat(), distinct(file, monitors), flags);
+  moveAdminAside(
+    out,
+    file,
+    [...services.values()].flat().flatMap(({ binds }) => binds),
+    monitors,
+    flags,
+  );
+  writeMonitors(out, distinct(file, monitors), byBackend);
 
-  const others = [...services.keys()].slice(1);
   const remarks = (of: readonly Translation[], weight: Weight): Remark[] =>
     of.flatMap((each) => each.remarks(weight));
   const chosen = `taken for the Kubernetes API, and the rest become the services ${names.join(', ')}; if that is wrong, add --api NAME`;
@@ -228,10 +294,11 @@ export function assemble(
     notes: [
       ...inOrder(names.length > 0 ? [{ at: api.at, subject: printable(api.title), message: chosen }] : []),
       ...inOrder(sections.filter((section) => !served.includes(section)).map(unservedPorts)),
-      ...inOrder([...remarks([file, ...served], 'changes'), ...remarks(others, 'changes-others')]),
+      ...inOrder(remarks([file, ...served], 'changes')),
       ...inOrder(api.remarks('weakens')),
+      ...inOrder(remarks([file, ...served], 'milder')),
     ],
-    harmless: inOrder([...remarks([file, ...served], 'harmless'), ...api.remarks('changes-others')]),
+    harmless: inOrder(remarks([file, ...served], 'harmless')),
     locate: (path) => formatPlace(out.locate(path) ?? api.at),
   };
 }

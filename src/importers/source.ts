@@ -21,6 +21,21 @@ function formatOf(text: string): Source['format'] {
   return /^[ \t]*(include|load_module|worker_processes|user)[ \t].*;/m.test(code) ? 'nginx' : 'apilb';
 }
 
+/** For a file with no content to tell by. */
+function formatByName(file: string): Source['format'] {
+  if (/\.(ya?ml|json)$/i.test(file)) return 'apilb';
+  return /\.cfg$|haproxy[^/]*$/i.test(file) ? 'HAProxy' : /nginx[^/]*$/i.test(file) ? 'nginx' : 'apilb';
+}
+
+const LEAST: Record<Source['format'], string> = {
+  apilb: 'at least backends: [m1, m2, m3]',
+  HAProxy: 'a listen section with servers, or a frontend with a default_backend',
+  nginx: 'a stream block with a server that has a proxy_pass',
+};
+
+const emptyFile = (file: string, format: Source['format']): ConfigError =>
+  new ConfigError(`${file}: the file is empty; expected ${LEAST[format]}`);
+
 /** As in HAProxy, a folder stands for the `.cfg` files in it, in order. */
 async function filesAt(path: string, beforeRead?: BeforeRead): Promise<string[]> {
   const names = await readdir(path).catch(() => undefined);
@@ -50,13 +65,17 @@ export async function readSource(
   }
   const [first, ...rest] = files;
   if (!first) throw new ConfigError(`${path}: this is a folder with no .cfg file in it; expected a file`);
-  const format = formatOf(files.map(({ text }) => text).join('\n'));
+  const text = files.map((each) => each.text).join('\n');
+  const expected = flags.startLine?.format ?? formatByName(first.file);
+  if (expected !== 'apilb' && !/^[ \t]*[^\s#]/m.test(text))
+    throw emptyFile(first.file, expected);
+  const format = formatOf(text);
   if (flags.startLine?.onlyNginx && format !== 'nginx')
     throw new ConfigError(
       `-c ${path}: this is not an nginx file; check it with -c -f FILE, or run it with -f FILE`,
     );
   if (format === 'HAProxy')
-    return (await import('./haproxy/translate.ts')).translateHaproxy([first, ...rest], flags);
+    return (await import('./haproxy/translate.ts')).translateHaproxy([first, ...rest], flags, read);
   if (rest[0])
     throw new ConfigError(`${rest[0].file}: only HAProxy files can be combined; give one YAML or nginx file`);
   if (format === 'nginx')
@@ -73,9 +92,7 @@ function fromYaml(text: string, file: string): Source {
   if (slashes >= 0)
     throw new ConfigError(`${file}:${lineNumberAt(text, slashes)}: a comment starts with #, in JSON too`);
   const { value, lineOf } = readYaml(text, file);
-  if (value === null) {
-    throw new ConfigError(`${file}: the file is empty; expected at least backends: [m1, m2, m3]`);
-  }
+  if (value === null) throw emptyFile(file, 'apilb');
   if (!isSection(value)) {
     const expected = 'keys like backends: [m1, m2, m3], or an HAProxy or nginx file';
     throw new ConfigError(

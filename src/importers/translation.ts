@@ -1,8 +1,9 @@
 import type { Endpoint } from '../base/endpoint.ts';
-import { parseCidr, parseListen } from '../config/address.ts';
+import { parseListen } from '../config/address.ts';
 import { formatDuration, MAX_DURATION_MS } from '../config/duration.ts';
 import { closest, ConfigError, MAX_LISTED, printable, show } from '../config/error.ts';
-import { DEFAULT_MAX_CONNECTIONS, MAX_BACKENDS, MAX_BINDS, MAX_RANGES } from '../config/schema.ts';
+import { DEFAULT_MAX_CONNECTIONS, MAX_BACKENDS, MAX_BINDS } from '../config/schema.ts';
+import type { Monitor } from '../config/types.ts';
 import { weakness } from './advice.ts';
 import { fail, type Place } from './directive.ts';
 
@@ -10,18 +11,25 @@ import { fail, type Place } from './directive.ts';
 const MAX_REMARKS = 100;
 /** The longest host name, a final dot and a port. */
 const MAX_ADDRESS_CHARS = 260;
-const DEFAULT_CONNECT_MS = 1000;
+export const DEFAULT_OVERDUE_MS = 1000;
 const DEFAULT_HANDSHAKE_MS = 9000;
 /** A lower `maxconn` is taken for a deliberate cap, and a higher one for the sizing of the old proxy. */
 const DELIBERATE_MAXCONN = 1000;
 
 export const TOO_MANY_BINDS: string = `more than the limit of ${MAX_BINDS} addresses to listen on`;
 
+/** What a monitor answers on one path. */
+export interface Answer extends Pick<Monitor, 'path' | 'prefix' | 'status'> {
+  readonly body?: string | undefined;
+  /** It fails unless each of these HAProxy backends has that many usable servers. */
+  readonly needs?: ReadonlyMap<string, number> | undefined;
+}
+
 export interface Bind extends Endpoint {
   readonly at: Place;
   readonly v6only: boolean;
   /** Of a monitor. */
-  readonly path?: string;
+  readonly answer?: Answer | undefined;
 }
 
 export interface Backend {
@@ -33,8 +41,11 @@ export interface Backend {
   drain?: boolean;
 }
 
-/** `weakens` is said only of the API. `changes-others` is harmless for the API, and a change for the rest. */
-export type Weight = 'refused' | 'changes' | 'changes-others' | 'weakens' | 'harmless';
+/**
+ * `weakens` is said only of the API. `milder` is a change that only spares clients a failure, a wait or a cut.
+ * `harmless` is for what no client could tell.
+ */
+export type Weight = 'refused' | 'changes' | 'weakens' | 'milder' | 'harmless';
 
 export interface Remark {
   readonly at: Place;
@@ -51,6 +62,8 @@ export class Translation {
   readonly names: readonly string[];
   /** A service proxies its binds, a monitor answers on them, and a page's are not opened. */
   role: 'service' | 'monitor' | 'page' = 'service';
+  /** The HAProxy backend that a service leads to, by which a monitor counts its servers. */
+  backendName: string | undefined;
   readonly binds: Bind[] = [];
   readonly backends: { at: Place; value: Backend }[] = [];
   /** By dotted key, like `timeouts.connect`. */
@@ -74,7 +87,9 @@ export class Translation {
     this.#remarks.set(weight, remarks);
     if (remarks.size < (weight === 'refused' ? MAX_LISTED : MAX_REMARKS)) {
       const shown = printable(subject);
-      remarks.set(`${at.file}:${at.line}:${shown}`, { at, subject: shown, message });
+      // Every server's line can repeat a mild difference, and once is enough.
+      const key = weight === 'milder' ? message : `${at.file}:${at.line}`;
+      if (!remarks.has(`${key}:${shown}`)) remarks.set(`${key}:${shown}`, { at, subject: shown, message });
     } else if (!remarks.has(''))
       remarks.set('', { at, subject: '...', message: 'more lines like these are not listed' });
   }
@@ -138,17 +153,10 @@ export class Translation {
     else if (ms !== undefined) this.keep(at, subject, key, formatDuration(Math.min(ms, MAX_DURATION_MS)));
   }
 
-  /** There it bounds only the TCP handshake. Here it also says when a probe's answer is late, so it never shrinks. */
+  /** It bounds only a dial. How long an answer may take is `healthCheck.overdue`, which would otherwise follow it. */
   keepConnectTimeout(at: Place, subject: string, ms: number | undefined): void {
     if (ms === undefined) return;
-    if (ms < DEFAULT_CONNECT_MS) {
-      this.ignore(
-        at,
-        subject,
-        "timeouts.connect stays 1s, since it also bounds the wait for a master's answer",
-      );
-      return;
-    }
+    this.keepDuration(at, subject, 'healthCheck.overdue', DEFAULT_OVERDUE_MS);
     this.keepDuration(at, subject, 'timeouts.connect', ms);
     // The limit on one dial means nothing unless the limit on all of them is longer.
     if (ms >= DEFAULT_HANDSHAKE_MS)
@@ -160,25 +168,20 @@ export class Translation {
     if (limit > DEFAULT_MAX_CONNECTIONS) this.set(at, 'maxConnections', limit);
     else {
       const why = `HAProxy queues clients past ${limit}, and apilb serves them; to reset them instead, set maxConnections in YAML`;
-      this.ignore(at, 'maxconn', why, limit < DELIBERATE_MAXCONN ? 'changes' : 'harmless');
+      this.ignore(at, 'maxconn', why, limit < DELIBERATE_MAXCONN ? 'changes' : 'milder');
     }
   }
 
-  /** Lets only `ranges` connect. */
-  allow(at: Place, subject: string, ranges: readonly string[]): void {
-    if (ranges.length > MAX_RANGES)
-      return this.refuse(at, subject, `more than the limit of ${MAX_RANGES} ranges`);
-    const allow = ranges.map(parseCidr);
-    const odd = ranges[allow.indexOf(undefined)];
-    if (odd !== undefined)
-      return this.refuse(at, subject, `expected an IP address or a CIDR like 10.0.0.0/8, got ${show(odd)}`);
-    this.set(at, 'allow', allow);
-    if (!allow.some((range) => /^(127\.|0\.0\.0\.0\/0|::1\/)/.test(range ?? '')))
-      this.note(
-        at,
-        subject,
-        'kept as allow, but loopback clients may connect too; to keep them out, use the firewall',
-      );
+  /** A limit on the connections of one server or one address, which apilb doesn't have. */
+  ignoreCap(at: Place, subject: string, limit: string | undefined): void {
+    if (Number(limit) === 0) return this.ignore(at, subject);
+    const why = 'apilb has no such limit, so it never queues a client or moves it on from a full server';
+    this.ignore(
+      at,
+      subject,
+      why,
+      Number(limit) < DELIBERATE_MAXCONN || this.get('balance') === 'first' ? 'changes' : 'milder',
+    );
   }
 
   /** `address` is in apilb's form. Undefined after a refusal. */

@@ -31,8 +31,8 @@ t.test('a per-node layout comes to the same config as its YAML', async (t) => {
       - { name: 04, address: plane4, drain: true }
     slowStart: 30s
     resolver: { nameservers: 127.0.0.53:5300 }
-    healthCheck: { interval: 500ms, rise: 4 }
-    timeouts: { idle: 2h }
+    healthCheck: { interval: 500ms, rise: 4, overdue: 1s }
+    timeouts: { connect: 800ms, idle: 2h }
     admin: { monitors: { listen: '[::]:8081' } }`;
   const { config, notes } = await load(fixtures['node.haproxy.cfg']);
   t.strictSame(config, await configOf(yaml));
@@ -56,16 +56,17 @@ t.test('notes that matter come first, and the harmless ones are counted or liste
     /^file:13: timeout connect: kept as timeouts.connect: 5s, .*use 1s$/,
     /^file:14: timeout client and timeout server: kept as timeouts.idle: 35s, .*remove it$/,
     /^file:27: check path: kept .*use \/readyz$/,
-    /^file: 8 settings are ignored with no harm; --all-notes lists them$/,
+    /^file:11: retries: ignored; apilb always moves/,
+    /^file: 7 settings are ignored with no harm; --all-notes lists them$/,
   ]);
   t.strictSame(
-    all.notes.slice(4).map((note) => /^file:(\d+): .*: ignored/.exec(note)[1]),
-    ['3', '4', '8', '9', '10', '11', '12', '21'],
+    all.notes.slice(5).map((note) => /^file:(\d+): .*: ignored/.exec(note)[1]),
+    ['3', '4', '8', '9', '10', '12', '21'],
   );
   t.match((await load(fixtures['k3s.haproxy.cfg'])).notes, [
+    /^file:9: downinter: ignored/,
     /^file:9: inter: kept as healthCheck.interval: 10s, .*use 1s$/,
     /^file:10: check: kept as healthCheck.type: tcp, .*httpchk GET \/readyz/,
-    /^file:9: downinter: ignored/,
   ]);
 });
 
@@ -164,13 +165,18 @@ t.test('timeouts and limits keep their meaning', async (t) => {
     ['timeout client 0\ntimeout server 0', { timeouts: { idle: Infinity } }],
     ['timeout client-fin 5s\ntimeout server-fin 4s', { timeouts: { halfClose: 4000 } }],
     ['timeout connect 30s', { timeouts: { connect: 30_000, handshake: 39_000 } }],
-    ['timeout connect 100ms', { timeouts: { connect: 1000 } }],
+    ['timeout connect 100ms', { timeouts: { connect: 100 }, healthCheck: { overdue: 1000 } }],
     ['contimeout 5000\nclitimeout 9s', { timeouts: { connect: 5000, idle: 9000 } }],
     ['maxconn 70', { maxConnections: 20_000 }],
     ['maxconn 70000', { maxConnections: 70_000 }],
     ['bind 203.0.113.9:7 transparent', { freeBind: true }],
     ['server-template m 3 far.test:6443 backup', { backends: [{ host: 'far.test', backup: true }] }],
-    ['balance source\nstick-table type ip size 1k\nstick on src', { balance: 'round-robin' }],
+    ['balance source', { balance: 'source' }],
+    ['balance hash src', { balance: 'source' }],
+    ['stick on src\nbalance leastconn', { balance: 'source' }],
+    ['stick store-request src\nstick match src', { balance: 'source' }],
+    ['stick on src if { dst_port 1 }', { balance: 'round-robin' }],
+    ['stick on dst', { balance: 'first' }],
     [
       'server-template m 3 masters.test:6443 check',
       { discovery: { dns: { host: 'masters.test', port: 6443 } } },
@@ -202,14 +208,47 @@ t.test('frontends that share a backend are one service, and a disabled one is no
 
 t.test('a health frontend keeps its port, however it is written', async (t) => {
   const withFrontend = (lines) => load(`${service('')}frontend up\nmode http\n${lines}`);
-  for (const [line, path] of [
-    ['monitor-uri /up', '/up'],
-    ['http-request return status 200 if { path /ok }', '/ok'],
-    ['stats uri /healthz', '/healthz'],
+  for (const [lines, ...monitors] of [
+    ['monitor-uri /up', { path: '/up' }],
+    ['http-request return status 200 if { path /ok }', { path: '/ok' }],
+    ['http-request return status 204', { path: '/', prefix: true, status: 204 }],
+    ['stats uri /healthz', { path: '/healthz', prefix: true }],
+    [
+      'acl h path /a /b\nhttp-request return string up if h\nhttp-request deny',
+      { path: '/a', body: 'up' },
+      { path: '/b', body: 'up' },
+    ],
+    ['monitor-uri /up\nmonitor fail if { nbsrv(api) eq 0 }', { path: '/up', minUsable: 1 }],
+    ['monitor-uri /up\nacl ok nbsrv(api) gt 1\nmonitor fail unless ok', { path: '/up', minUsable: 2 }],
+    [
+      'http-request return status 503 if { nbsrv(api) le 2 }\nhttp-request return',
+      { path: '/', prefix: true, minUsable: 3 },
+    ],
+    [
+      `monitor-uri /up\nmonitor fail if { nbsrv(api) lt 1 } || { nbsrv(join) lt 2 }\nlisten join\nbind :9345\nserver a m1:9345`,
+      { path: '/up', minUsable: 1 },
+      { path: '/up', minUsable: 2, service: 'join' },
+    ],
   ]) {
-    const { config } = await withFrontend(`bind :81\n${line}`);
-    t.strictSame(config.admin.monitors, [{ listen: { host: '0.0.0.0', port: 81 }, path }], line);
+    const { config } = await withFrontend(`bind :81\n${lines}`);
+    t.strictSame(
+      config.admin.monitors,
+      monitors.map((each) => ({ listen: { host: '0.0.0.0', port: 81 }, ...each })),
+      lines,
+    );
   }
+  for (const [lines, message] of [
+    ['monitor fail if { nbsrv(api) eq 1 }', 'a least number of servers'],
+    ['monitor fail if { nbsrv(api) lt 1 } { nbsrv(b) lt 1 }', 'a least number of servers'],
+    ['monitor fail if { connslots(api) lt 1 }', 'with a condition on nbsrv'],
+    ['monitor fail if { nbsrv(gone) lt 1 }', 'counts the servers of "gone"'],
+    ['http-request deny if { path /x }\nhttp-request return', "can't leave out one of the paths"],
+  ])
+    t.match(
+      await refusal(`${service('')}frontend up\nmode http\nbind :81\nmonitor-uri /up\n${lines}`),
+      message,
+      lines,
+    );
   const { config, notes } = await withFrontend('bind :6445\nmonitor-uri /up');
   t.equal(config.admin.listen, undefined, "it wins the admin port's default");
   t.match(notes.join(), '--admin-listen');
@@ -224,8 +263,8 @@ t.test('what would change the meaning is refused by name, with its line', async 
     ['use_backend b if { req.ssl_sni a }', '3: use_backend: routing by'],
     ['use-server a if TRUE', '3: use-server: routing by'],
     [
-      'tcp-request connection reject if { src 203.0.113.0/24 }',
-      '3: tcp-request connection reject: of access rules',
+      'tcp-request connection reject if { src_conn_rate gt 9 }',
+      '3: tcp-request connection reject: access rules can ask only',
     ],
     ['bind :8 accept-proxy', '3: bind accept-proxy: the PROXY protocol'],
     ['default-server send-proxy-v2', '3: default-server send-proxy-v2: the PROXY protocol'],
@@ -244,7 +283,7 @@ t.test('what would change the meaning is refused by name, with its line', async 
     ['description "open', '3: a " quote is not closed'],
     [
       'option httpchk\nhttp-check expect ! string no\ndefault-server check',
-      '4: http-check expect !: only status 200',
+      '4: http-check expect !: only a status',
     ],
     ['default-server check\nserver b b:1 port 9', '5: port: servers differ'],
     ['server b 127.0.0.1:7443', "3: backends[0]: 127.0.0.1:7443 is this balancer's own address"],
@@ -292,7 +331,7 @@ t.test('the API is told by its port, check or name, and the others become servic
 t.test("a service keeps its own settings and takes none of the API's", async (t) => {
   const strict =
     'balance first\ntimeout client 1h\ndefault-server inter 9s\ntcp-request connection reject unless { src 10.0.0.0/8 }';
-  const { config, notes } = await load(
+  const { config } = await load(
     proxy('api', 7, 6443, strict) + proxy('default', 8, 443, 'option ssl-hello-chk\nbalance source'),
   );
   t.hasStrict(config.services, [
@@ -300,26 +339,161 @@ t.test("a service keeps its own settings and takes none of the API's", async (t)
       name: 'default-2',
       inheritsBackends: true,
       backendPort: 443,
-      balance: 'round-robin',
+      balance: 'source',
       allow: ['0.0.0.0/0', '::/0'],
-      healthCheck: { type: 'tcp', interval: 1000 },
+      healthCheck: { type: 'tls', interval: 1000 },
       timeouts: { idle: Infinity },
     },
   ]);
-  t.match(notes[2], 'balance source: ignored', 'losing affinity matters to all but the API');
 });
 
-t.test("a second backup and a database's check get a note, except in the API", async (t) => {
-  const lines = 'option pgsql-check user a\nserver b b:1 backup\nserver c c:1 backup';
-  const notesWith = async (more) =>
+t.test('only what no client could tell is called harmless', async (t) => {
+  const notesFor = async (lines, section = '') =>
     (
-      await load(proxy('api', 7, 6443, lines) + proxy('db', 8, 5432, lines + more), { allNotes: false })
+      await load(
+        `${section && `${section}\n${lines}\n`}${service(section ? '' : lines, `${SERVER} check check-ssl verify none port 1`)}`,
+        { allNotes: false },
+      )
     ).notes.join('\n');
-  t.match(
-    await notesWith(''),
-    /API.*\nfile:9: option pgsql-check: .*--only\nfile:11: backup: HAProxy uses only the first/,
+  for (const [section, ...lines] of [
+    [
+      '',
+      'option pgsql-check user a',
+      'option nolinger',
+      'option persist',
+      'option brand-new',
+      'retries 0',
+      'no option redispatch',
+      'maxconn 4000',
+    ],
+    [
+      '',
+      'stick on payload_lv(43,1)',
+      'balance rdp-cookie',
+      'bind :8 mss 1200',
+      'bind :8 maxconn 5',
+      'load-server-state-from-file global',
+    ],
+    [
+      '',
+      'default-server maxconn 1',
+      'default-server tcp-ut 5s',
+      'default-server init-addr 192.0.2.1',
+      'default-server on-marked-up shutdown-backup-sessions',
+    ],
+    [
+      'global',
+      'maxconnrate 5',
+      'grace 10s',
+      'hard-stop-after 1m',
+      'stats socket /run/a level admin',
+      'lua-load a.lua',
+    ],
+    ['log-forward syslog', 'dgram-bind :514'],
+  ]) {
+    for (const line of lines) t.match(await notesFor(line, section), /^file:\d+: .*: ignored; /m, line);
+  }
+  for (const line of [
+    'option tcplog',
+    'option redispatch',
+    'option forwardfor',
+    'timeout queue 1s',
+    'balance uri',
+    'default-server init-addr last,libc,none',
+  ])
+    t.equal(await notesFor(line), 'file: 1 setting is ignored with no harm; --all-notes lists them', line);
+
+  const backups =
+    'default-server check check-ssl verify none port 1\nserver b b:1 backup\nserver c c:1 backup';
+  t.match(await notesFor(backups), 'backup: HAProxy uses only the first');
+  t.notMatch(await notesFor(`${backups}\noption allbackups`), 'backup');
+  t.match(await notesFor(`${backups}\noption allbackups\nno option allbackups`), 'backup');
+});
+
+t.test('probes are never slower than the checks', async (t) => {
+  const paceOf = async (lines, options) => {
+    const section = (name, port) =>
+      `listen ${name}\nbind :${port}\n${lines}\nserver a m1:${port} check ${options}\n`;
+    const config = await configOf(section('api', 6443) + section('join', 9345));
+    const { interval, fall, overdue } = config.services[0].healthCheck;
+    return [interval, fall, overdue, config.healthCheck.overdue];
+  };
+  t.strictSame(await paceOf('timeout connect 10s', 'inter 1s fall 2'), [1000, 2, 1000, 1000]);
+  t.strictSame(
+    await paceOf('timeout connect 10s', 'inter 5s'),
+    [5000, 2, 5000, 1000],
+    'a service may answer as slowly as its check allows',
   );
-  t.notMatch(await notesWith('\noption allbackups'), 'backup');
+  t.strictSame(await paceOf('timeout check 2s', 'inter 9s'), [9000, 2, 2000, 1000]);
+  t.strictSame(await paceOf('', 'inter 100ms fall 2'), [100, 2, 300, 300]);
+  t.strictSame(await paceOf('', 'inter 30s fastinter 2s fall 3'), [2000, 3, 30_000, 1000]);
+  t.strictSame(await paceOf('', 'fastinter 100ms'), [1000, 1, 2000, 1000]);
+  t.strictSame(
+    await paceOf('server b m2:1 check inter 3s port 6', 'inter 20s port 6'),
+    [3000, 2, 3000, 3000],
+    'the least',
+  );
+  t.match(await configOf(service('', `${SERVER} check inter 1s fall 2 on-marked-down shutdown-sessions`)), {
+    timeouts: { drain: 0 },
+    healthCheck: { overdue: 3000 },
+  });
+});
+
+t.test('a check keeps its headers, its statuses and how it verifies', async (t) => {
+  process.env.APILB_TEST_TOKEN = 'from-env';
+  const checkOf = async (lines, options = '') =>
+    (await configOf(`${service('')}listen join\nbind :9345\n${lines}\nserver a m1:9345 check ${options}`))
+      .services[0].healthCheck;
+  for (const [lines, headers] of [
+    [
+      'option httpchk\nhttp-check send hdr Authorization "Bearer a" hdr X 1 hdr x 100%%',
+      { Authorization: 'Bearer a', X: '1, 100%' },
+    ],
+    ['option httpchk\nhttp-check send hdr X %[env(APILB_TEST_TOKEN)] hdr Y %[src]', { X: 'from-env' }],
+    ['option httpchk GET / HTTP/1.1\\r\\nHost:\\ a:1\\r\\nConnection:\\ close', { Host: 'a:1' }],
+    ['option httpchk GET / HTTP/1.1 a.test', { Host: 'a.test' }],
+    [
+      'option tcp-check\ntcp-check send "GET / HTTP/1.1\\r\\n"\ntcp-check send "X: 1\\r\\n"\ntcp-check send "\\r\\n"',
+      { X: '1' },
+    ],
+  ])
+    t.strictSame((await checkOf(lines)).headers, headers, lines);
+  for (const [rule, statuses] of [
+    ['', '200-399'],
+    ['http-check expect status 200,404', '200,404'],
+    ['http-check expect rstatus (2|3)[0-9][0-9]|401', '200-399,401'],
+    ['http-check expect ! rstatus ^5', '200-499'],
+    ['http-check expect string ok', '200-599'],
+  ])
+    t.equal((await checkOf(`option httpchk\n${rule}`)).expectStatus, statuses, rule);
+
+  const verified = 'check-ssl verify required ca-file /ca.pem';
+  t.hasStrict(await checkOf('', verified), { type: 'tls', caFile: '/ca.pem', verifyName: false });
+  t.hasStrict(await checkOf('', `${verified} verifyhost a`), { serverName: 'a', verifyName: true });
+  t.equal(
+    (await checkOf(`server b m2:9345 check ${verified} verifyhost m2`, `${verified} verifyhost m1`))
+      .verifyName,
+    false,
+    "one server's name is not asked of the others",
+  );
+  t.hasStrict(
+    (await configOf(service('', `${SERVER} check port 9345 ${verified}`))).healthCheck,
+    { type: 'tls' },
+    'only the apiserver is asked for /readyz',
+  );
+});
+
+t.test('a server with no port is dialled on the port that the client dialled', async (t) => {
+  const config = await configOf(
+    'listen plane\nbind :6443\nbind :9345\nserver a m1 check port 6443\nserver b m2 check port 6443',
+  );
+  t.hasStrict(config, {
+    listen: [{ port: 6443 }],
+    backends: [{ port: 6443 }, { port: 6443 }],
+    services: [
+      { name: 'plane-9345', listen: [{ port: 9345 }], backendPort: 9345, healthCheck: { port: 6443 } },
+    ],
+  });
 });
 
 t.test('a final dot keeps the search domains off a name', async (t) => {
@@ -376,28 +550,34 @@ t.test('a backend may be empty, and an address may be on the listen line', async
   t.strictSame(ports(await configOf(`listen api :7,127.0.0.1:8\n${SERVER}`)), [7, 8]);
 });
 
-t.test('source rules become allow where they mean just that', async (t) => {
+t.test('source rules become the allow that admits the same clients', async (t) => {
   const acls = 'acl a src 10.0.0.0/8\nacl a src ::1\nacl b src 192.0.2.1\n';
   const rules = (text) => service(acls + text.replace(/^/gm, 'tcp-request connection '));
-  for (const text of [
-    'reject unless { src 10.0.0.0/8 ::1 192.0.2.1 }',
-    'reject unless a || b',
-    'reject if !a ! { src 192.0.2.1 }',
-    'accept if a\naccept if b\nreject',
-    'accept if a\nsilent-drop if !b',
+  const both = ['10.0.0.0/8', '192.0.2.1/32', '::1/128'];
+  save('# the nodes\r\n10.0.0.0/8\r\n\r\n  ::1\r\n', 'nodes.lst');
+  for (const [text, allow] of [
+    ['reject unless { src 10.0.0.0/8 ::1 192.0.2.1 }', both],
+    ['reject unless a || b', both],
+    ['reject if !a ! { src 192.0.2.1 }', both],
+    ['accept if a\naccept if b\nreject', both],
+    ['accept if a\nsilent-drop if !b', both],
+    ['reject unless { src -f nodes.lst 192.0.2.1 }', both],
+    ['reject if { src 10.0.0.0/255.128.0.0 }\nreject unless a', ['10.128.0.0/9', '::1/128']],
+    ['reject if { src 64.0.0.0/2 }', ['0.0.0.0/2', '128.0.0.0/1', '::/0']],
+    ['reject unless a b', []],
+    ['reject if { src ::/0 }', []],
+    ['accept\nreject', undefined],
   ])
-    t.strictSame((await configOf(rules(text))).allow, ['10.0.0.0/8', '::1/128', '192.0.2.1/32'], text);
+    t.strictSame((await configOf(rules(text))).allow, allow, text);
   for (const text of [
-    'reject if a',
-    'reject unless a b',
-    'reject if !a or !b',
-    'reject unless a\nreject unless b',
-    'accept\nreject',
-    'reject unless { src -f list }',
+    'reject unless { src -f gone.lst }',
     'reject unless { dst 10.0.0.1 }',
     'reject unless missing',
+    'accept if { ssl_fc }\nreject',
   ])
-    t.match(await refusal(rules(text)), 'of access rules, only one list', text);
+    t.match(await refusal(rules(text)), 'access rules can ask only', text);
+  const many = Array.from({ length: 20 }, (_, index) => `${index + 1}.1.1.1`).join(' ');
+  t.match(await refusal(rules(`reject if { src ${many} }`)), 'more than the limit of 256 ranges');
   t.match(
     await refusal(rules('reject unless { src 10.0.0.0/40 }')),
     'file:6: tcp-request connection reject: expected an IP',

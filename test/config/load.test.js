@@ -116,7 +116,11 @@ for (const [form, change] of Object.entries(SAVED_AS)) {
 
 t.test('tabs change nothing in HAProxy and nginx files', async (t) => {
   for (const [name, text] of Object.entries(fixtures))
-    t.strictSame(await load(text.replace(/ +/g, '\t')), await load(text), name);
+    t.strictSame(
+      await load(text.replace(/("[^"\n]*")| +/g, (_, quoted) => quoted ?? '\t')),
+      await load(text),
+      name,
+    );
 });
 
 t.test('other spellings of a config mean the same', async (t) => {

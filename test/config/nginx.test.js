@@ -1,7 +1,7 @@
 import { mkdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { formatEndpoint } from '../../src/base/endpoint.ts';
+import { describeMonitor } from '../../src/config/diff.ts';
 import { configOf, fixtures, folder, load, refusal, save } from './files.js';
 
 /** A service with `upstream` on line 2, `server` on line 3 and `rest` on line 5. */
@@ -17,23 +17,23 @@ t.test('a per-node layout comes to the same config as its YAML', async (t) => {
       - '[2001:db8::2]:6443'
       - { address: 203.0.113.3:6443, backup: true }
       - { address: 203.0.113.4:6443, drain: true }
-    timeouts: { idle: 90m }
-    admin: { monitors: { listen: '[::]:8081' } }`;
+    healthCheck: { overdue: 1s }
+    timeouts: { connect: 750ms, idle: 90m }
+    admin: { monitors: { listen: '[::]:8081', prefix: true } }`;
   const { config, notes } = await load(fixtures['node.nginx.conf']);
   t.strictSame(config, await configOf(yaml));
   t.strictSame(
     notes.map((note) => /^file:\d+: ([^:]*)/.exec(note)[1]),
     [
       'server',
+      'location /counters',
       'proxy_timeout',
-      'worker_processes',
       'worker_shutdown_timeout',
       'worker_connections',
       'max_fails',
-      'proxy_connect_timeout',
+      'worker_processes',
       'server_tokens',
       'access_log',
-      'location /counters',
     ],
   );
 });
@@ -66,15 +66,16 @@ t.test('each location that answers 200 keeps answering on its port', async (t) =
   for (const [server, expected] of [
     [
       'listen 81; location = /healthz { return 200 "ok\\n"; } location /livez { return 204; }',
-      '0.0.0.0:81/healthz 0.0.0.0:81/livez',
+      '0.0.0.0:81/healthz (body "ok\\u{a}") 0.0.0.0:81/livez* (status 204)',
     ],
-    ['listen 127.0.0.1; location / { return 200; }', '127.0.0.1:80/healthz'],
-    ['return 200;', '0.0.0.0:80/healthz'],
+    ['listen 127.0.0.1; location / { return 200; }', '127.0.0.1:80/*'],
+    ['return 200;', '0.0.0.0:80/*'],
+    ['return 301 /a; location /healthz { return 200; }', ''],
     ['listen 81; location /healthz { return 503; }', ''],
     ['listen 81; root /srv;', ''],
   ]) {
     const { monitors } = (await configOf(service({ rest: `http { server { ${server} } }` }))).admin;
-    t.equal(monitors.map(({ listen, path }) => formatEndpoint(listen) + path).join(' '), expected, server);
+    t.equal(monitors.map(describeMonitor).join(' '), expected, server);
   }
 });
 
@@ -108,7 +109,7 @@ t.test('what would change the meaning is refused by name, with its line', async 
     [{ server: 'listen 8 ssl;' }, '3: listen ssl: TLS termination'],
     [{ server: 'proxy_ssl on;' }, '3: proxy_ssl: TLS to the backend'],
     [{ server: 'listen 8 udp;' }, '3: listen udp: only TCP'],
-    [{ server: 'deny 203.0.113.0/24;' }, '3: deny: of access rules'],
+    [{ server: 'deny 203.0.113.0/44;' }, '3: deny: expected an IP address'],
     [{ server: 'proxy_protocol on;' }, '3: proxy_protocol: the PROXY protocol'],
     [{ server: 'listen 8 proxy_protocol;' }, '3: listen proxy_protocol: the PROXY protocol'],
     [{ server: 'proxy_bind 203.0.113.9;' }, '3: proxy_bind: choosing'],
@@ -159,6 +160,7 @@ t.test("allow and deny all become allow, and a server's rules replace the inheri
     (await configOf(service({ server }).replace('{', '{ allow 10.0.0.0/8; deny all;'))).allow;
   t.strictSame(await allowOf(''), ['10.0.0.0/8']);
   t.strictSame(await allowOf('allow ::1; deny all; allow 10.0.0.1;'), ['::1/128']);
+  t.strictSame(await allowOf('deny 10.0.0.0/9; allow 10.0.0.0/8; deny all;'), ['10.128.0.0/9']);
   t.equal(await allowOf('allow 10.0.0.1;'), undefined);
   t.equal(await allowOf('allow all; deny all;'), undefined);
 });
@@ -175,4 +177,45 @@ t.test('other servers become services, and one that is refused can be left out',
     services: [{ backendPort: 9345, timeouts: { idle: 5000 } }],
   });
   t.match(notes[1], 'file:5: http server on port 8080: 0.0.0.0:8080 is not served');
+});
+
+t.test("a hash of the client's address keeps it with one master", async (t) => {
+  for (const [upstream, balance] of [
+    ['hash $remote_addr;', 'source'],
+    ['hash "${binary_remote_addr}:$server_port" consistent;', 'source'],
+    ['hash $remote_addr$remote_port;', 'round-robin'],
+    ['least_time connect;', 'nearest'],
+  ])
+    t.equal((await configOf(service({ upstream }))).balance, balance, upstream);
+  t.match(
+    (await load(service({ upstream: 'hash $ssl_preread_server_name;' }), { allNotes: false })).notes[0],
+    'hash: ignored; apilb can keep',
+  );
+});
+
+t.test('$server_port leads each port to its own servers', async (t) => {
+  for (const [pass, map] of [
+    ['m1:$server_port', ''],
+    ['$to', 'map $server_port $to { 9345 m1:9345; default m1:6443; }'],
+  ]) {
+    t.hasStrict(
+      await configOf(`stream { ${map} server { listen 6443; listen 9345; proxy_pass ${pass}; } }`),
+      {
+        listen: [{ port: 6443 }],
+        backends: [{ port: 6443 }],
+        services: [{ listen: [{ port: 9345 }], backendPort: 9345 }],
+      },
+      pass,
+    );
+  }
+});
+
+t.test('a long dial does not slow the probes, and an active check sets their pace', async (t) => {
+  t.hasStrict(
+    await configOf(service({ server: 'proxy_connect_timeout 10s; health_check interval=500ms passes=3;' })),
+    {
+      timeouts: { connect: 10_000 },
+      healthCheck: { overdue: 1000, interval: 500, fall: 1, rise: 3 },
+    },
+  );
 });

@@ -78,7 +78,7 @@ t.test('-c checks every -f, with notes on the file and the flags unless -q is gi
   ];
   t.match(await runCli(line), {
     code: 0,
-    stderr: /more:1: program p.*:9: inter: kept.*-S: ignored.*2 settings/s,
+    stderr: /more:1: program p.*:9: inter: kept.*-S: ignored.*1 setting/s,
   });
   t.match(await runCli([...line, '-q']), { code: 0, stdout: /^$/, stderr: /^$/ });
 });
@@ -97,5 +97,24 @@ t.test('import prints nothing for a file that it refuses', async (t) => {
     ['backends: [m1]', 'already an apilb config'],
   ]) {
     t.match(await runCli(['import', save(text)]), { code: 2, stdout: /^$/, stderr });
+  }
+});
+
+t.test('an empty file gets the advice that fits the start line, or else its name', async (t) => {
+  const [haproxy, nginx, yaml] = ['a listen section', 'a stream block', 'at least backends'];
+  for (const [args, name, expected] of [
+    [['haproxy', '-c', '-f'], 'file', haproxy],
+    [['-W', '-db', '-f'], 'file', haproxy],
+    [['-t', '-c'], 'file', nginx],
+    [['run', '--config'], 'nginx.conf', nginx],
+    [['import'], 'api.cfg', haproxy],
+    [['-f'], 'config.yaml', yaml],
+  ]) {
+    const stderr = `the file is empty; expected ${expected}`;
+    t.match(
+      await runCli([...args, save('# to be filled\r\n', name)]),
+      { code: 2, stderr },
+      `${args.join(' ')} ${name}`,
+    );
   }
 });

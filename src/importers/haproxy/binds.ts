@@ -1,10 +1,9 @@
 import { show } from '../../config/error.ts';
 import { fail, type Directive } from '../directive.ts';
-import { REFUSED } from '../advice.ts';
+import { KERNEL_TCP, REFUSED } from '../advice.ts';
 import { TOO_MANY_BINDS, type Bind, type Translation } from '../translation.ts';
 import { MAX_BINDS } from '../../config/schema.ts';
 import { readAddress, readOptions, words, type OptionTable } from './values.ts';
-import { noteLeftovers, vetLeftovers } from './leftovers.ts';
 import type { Section } from './sections.ts';
 
 const BIND_OPTIONS: OptionTable = {
@@ -38,44 +37,22 @@ export function readBinds(out: Translation, proxy: Section): Bind[] {
   if (lines.length === 0) out.refuse(proxy.header, proxy.title, 'expected a bind line');
   for (const [index, line] of lines.entries()) {
     if (index === MAX_BINDS) fail(line, TOO_MANY_BINDS);
-    const options = readOptions(out, line, 1, BIND_OPTIONS).map(({ name }) => name);
-    for (const name of options) {
+    const options = readOptions(out, line, 1, BIND_OPTIONS);
+    const v6only = options.some(({ name }) => name === 'v6only');
+    for (const { name, value } of options) {
       if (name === 'transparent') out.set(line, 'freeBind', true);
+      else if (name === 'maxconn') out.ignoreCap(line, 'bind maxconn', value);
+      else if (name === 'mss' || name === 'tcp-ut') out.ignore(line, `bind ${name}`, KERNEL_TCP, 'changes');
       else if (name !== 'v4v6' && name !== 'v6only') out.ignore(line, `bind ${name}`);
     }
     for (const text of (line.args[0] ?? '').split(',', MAX_BINDS + 1)) {
       const address = readAddress(out, line, 'bind', text);
       if (!address) continue;
       for (const port of portsOf(out, line, address.port)) {
-        const bind = out.bind(line, 'bind', `${address.host}:${port}`, options.includes('v6only'));
+        const bind = out.bind(line, 'bind', `${address.host}:${port}`, v6only);
         if (bind && binds.push(bind) > MAX_BINDS) fail(line, TOO_MANY_BINDS);
       }
     }
   }
   return binds;
-}
-
-/** The path on which a frontend without servers answers 200, in any of the ways people write that. */
-function monitoredPath(frontend: Section): string | undefined {
-  const uri = frontend.last('monitor-uri');
-  if (uri) return uri.args[0] ?? '';
-  const [answer, another] = frontend.find('http-request', 'return');
-  const [, path = '/healthz', other] =
-    / (?:if \{ path(?:_beg)? (\S+) \}$|(if|unless) )/.exec(answer?.args.join(' ') ?? '') ?? [];
-  if (answer && !another && other === undefined && !/status (?!200)/.test(answer.args.join(' '))) {
-    frontend.take('http-request', 'return');
-    return path;
-  }
-  return frontend.find('stats', 'uri').at(-1)?.args[1] === '/healthz'
-    ? frontend.last('stats', 'uri')?.args[1]
-    : undefined;
-}
-
-/** A frontend that proxies nothing is a monitor, or else a page of HAProxy's own. */
-export function readSidePort(out: Translation, frontend: Section, binds: readonly Bind[]): void {
-  const path = frontend.last('mode')?.args[0] === 'http' ? monitoredPath(frontend) : undefined;
-  out.role = path === undefined ? 'page' : 'monitor';
-  for (const bind of binds) out.listen({ ...bind, path });
-  vetLeftovers(out, frontend, /^http-request use-service prometheus-exporter/);
-  noteLeftovers(out, frontend);
 }

@@ -1,4 +1,5 @@
 // Reads `option httpchk`, `http-check` and `tcp-check` into the one request and answer that a probe is.
+import { isExpectedStatus, parseStatuses } from '../../config/http.ts';
 import type { Directive } from '../directive.ts';
 import { REFUSED } from '../advice.ts';
 import type { Translation } from '../translation.ts';
@@ -14,6 +15,8 @@ export interface CheckRules {
   /** The check speaks HTTP, or only shakes hands. Absent: it only connects. */
   protocol?: Given<'http' | 'hello'>;
   path?: Given<string>;
+  headers?: Given<Map<string, string>>;
+  statuses?: Given<number[]>;
   body?: Given<string>;
   port?: Given<number | undefined>;
   sni?: Given<string | undefined>;
@@ -34,27 +37,62 @@ const EXPECT_PREAMBLE = words(
   'min-recv comment ok-status error-status tout-status on-success on-error status-code',
 );
 const ONE_STEP = 'a check of several steps is not supported; keep one request and one answer';
-const STATUSES = 'apilb takes 200 for ready, and 401 or a lasting 403 for alive';
-const NO_HEADERS = 'probes send no extra headers or body; for a token, use healthCheck.tokenFile';
+const ANY_STATUS = Array.from({ length: 400 }, (_, index) => 200 + index);
+/** A probe keeps its connection and has no body, whatever these would say. */
+const OWN_HEADERS = /^(connection|content-length|transfer-encoding)$/i;
 
 const subjectOf = (rule: Directive): string => `${rule.name} ${rule.args[0] ?? ''}`;
 
-function noteMethod(out: Translation, rule: Directive, method: string | undefined): void {
-  if (method !== undefined && method !== 'GET') out.ignore(rule, `method ${method}`, 'probes use GET');
+function noteMethod(out: Translation, rule: Directive, method = 'GET'): void {
+  if (method !== 'GET')
+    out.ignore(
+      rule,
+      `method ${method}`,
+      'probes use GET',
+      /^(HEAD|OPTIONS)$/.test(method) ? 'harmless' : 'changes',
+    );
+}
+
+function noteBody(out: Translation, rule: Directive): void {
+  out.ignore(rule, `${subjectOf(rule)} body`, 'probes send no body', 'changes');
+}
+
+function addHeader(rules: CheckRules, at: Directive, name: string, value: string): void {
+  if (OWN_HEADERS.test(name)) return;
+  const headers = (rules.headers ??= { at, value: new Map<string, string>() }).value;
+  const [known = name, before] =
+    [...headers].find(([other]) => other.toLowerCase() === name.toLowerCase()) ?? [];
+  headers.set(known, before === undefined ? value : `${before}, ${value}`);
+}
+
+/** What follows the request's first line, where a file spells the request out. */
+function readRawHeaders(out: Translation, rule: Directive, request: string, rules: CheckRules): void {
+  const [head = '', body = ''] = request.split(/\r?\n\r?\n/);
+  for (const line of head.split(/\r?\n/).slice(1).filter(Boolean)) {
+    const [name = '', value = ''] = line.split(/:(.*)/);
+    addHeader(rules, rule, name, value.trim());
+  }
+  if (body.trim() !== '') noteBody(out, rule);
 }
 
 function readHttpchk(out: Translation, rule: Directive, rules: CheckRules): void {
   const [, ...args] = rule.args;
-  const [method, path = '/', version = '', ...rest] = args.length === 1 ? [undefined, ...args] : args;
+  const [method, path = '/', ...version] = args.length === 1 ? [undefined, ...args] : args;
   noteMethod(out, rule, method);
-  if (version.includes('\n') || rest.length > 0)
-    out.ignore(
-      rule,
-      'option httpchk headers',
-      NO_HEADERS,
-      /authorization/i.test(rule.args.join()) ? 'changes' : 'changes-others',
-    );
   rules.path = { at: rule, value: path };
+  // Since HAProxy 3.1, a host can follow the version.
+  const [first = '', host] = version;
+  if (host !== undefined && !first.includes('\n')) addHeader(rules, rule, 'Host', host);
+  else readRawHeaders(out, rule, version.join(' '), rules);
+}
+
+/** A value in HAProxy's log format, if it needs nothing but the environment. */
+function readFormat(format: string): string | undefined {
+  const parts = format.split(/(%%|%\[env\(\w+\)\])/).map((part, index) => {
+    if (index % 2 === 0) return part.includes('%') ? undefined : part;
+    return part === '%%' ? '%' : process.env[part.slice('%[env('.length, -')]'.length)];
+  });
+  return parts.includes(undefined) ? undefined : parts.join('');
 }
 
 function readConnect(out: Translation, rule: Directive, rules: CheckRules): void {
@@ -73,13 +111,17 @@ function readHttpSend(out: Translation, rule: Directive, rules: CheckRules): voi
     const [name = '', value = ''] = rule.args.slice(index);
     if (name === 'meth') noteMethod(out, rule, value);
     else if (name === 'uri' || (name === 'uri-lf' && !value.includes('%'))) rules.path = { at: rule, value };
-    else if (['hdr', 'body', 'body-lf'].includes(name))
-      out.ignore(
-        rule,
-        `http-check send ${name}`,
-        NO_HEADERS,
-        /^authorization$/i.test(value) ? 'changes' : 'changes-others',
-      );
+    else if (name === 'hdr') {
+      const text = readFormat(rule.args[index + 2] ?? '');
+      if (text !== undefined) addHeader(rules, rule, value, text);
+      else
+        out.ignore(
+          rule,
+          `http-check send hdr ${value}`,
+          'its value has a % expression, or an unset variable; write it out',
+          'changes',
+        );
+    } else if (name === 'body' || name === 'body-lf') noteBody(out, rule);
     else if (name !== 'ver' && name !== 'comment') {
       out.refuse(rule, 'http-check send', 'expected meth, uri, ver, hdr or body');
       return;
@@ -88,38 +130,53 @@ function readHttpSend(out: Translation, rule: Directive, rules: CheckRules): voi
   }
 }
 
-function readTcpSend(out: Translation, [first, ...rest]: Directive[], rules: CheckRules): void {
+function readTcpSend(out: Translation, sends: readonly Directive[], rules: CheckRules): void {
+  const [first] = sends;
   if (!first) return;
-  const path = /^GET (\/\S*) HTTP\/1/.exec(first.args[1] ?? '')?.[1];
-  if (path === undefined) out.refuse(first, 'tcp-check send', REFUSED.onlyGet);
-  else
-    [rules.protocol, rules.path] = [
-      { at: first, value: 'http' },
-      { at: first, value: path },
-    ];
-  for (const rule of rest) out.ignore(rule, 'tcp-check send', NO_HEADERS);
+  const request = sends.map(({ args }) => args[1]).join('');
+  const path = /^GET (\/\S*) HTTP\/1/.exec(request)?.[1];
+  if (path === undefined) return out.refuse(first, 'tcp-check send', REFUSED.onlyGet);
+  rules.protocol = { at: first, value: 'http' };
+  rules.path = { at: first, value: path };
+  readRawHeaders(out, first, request, rules);
+}
+
+/** Which statuses a `status` or `rstatus` pattern matches. */
+function statusTest(match: string, pattern: string): ((status: number) => boolean) | undefined {
+  const list = match === 'status' ? parseStatuses(pattern) : undefined;
+  if (list !== undefined) return (status) => isExpectedStatus(status, list);
+  // Without * and +, no pattern takes long on three digits.
+  if (match !== 'rstatus' || !/^([\d^$.|()[\]{},?\\d-]|\.\*\$?$){1,100}$/.test(pattern)) return undefined;
+  try {
+    const regex = new RegExp(pattern);
+    return (status) => regex.test(String(status));
+  } catch {
+    return undefined;
+  }
 }
 
 function readExpect(out: Translation, rule: Directive, rules: CheckRules): void {
   let start = 1;
   while (EXPECT_PREAMBLE.includes(rule.args[start] ?? '')) start += 2;
-  const [match = '', pattern = ''] = rule.args.slice(start);
-  const subject = `${subjectOf(rule)} ${match}`;
-  const isText = match === 'string' || (match === 'rstring' && /^[\w :/=-]+$/.test(pattern));
-  if (match === 'status' && pattern === '200') return;
-  if (isText && rule.name === 'tcp-check' && /^(HTTP\/1\.\d )?200( OK)?$/.test(pattern)) return;
-  if (isText && rules.body) out.refuse(rule, subject, 'only one text can be expected; remove it');
-  else if (isText) rules.body = { at: rule, value: pattern };
-  else if (/^r?status$/.test(match) && /(^|[\^(|,[])(2|40[13])/.test(pattern)) {
-    out.ignore(rule, subject, STATUSES);
-  } else if (match === '!' && /^r?status \^?5/.test(rule.args.slice(start + 1).join(' '))) {
-    out.ignore(rule, subject, STATUSES);
-  } else
+  const subject = `${subjectOf(rule)} ${rule.args[start] ?? ''}`;
+  const negated = rule.args[start] === '!';
+  const [match = '', pattern = ''] = rule.args.slice(negated ? start + 1 : start);
+  const isText = !negated && (match === 'string' || (match === 'rstring' && /^[\w :/=-]+$/.test(pattern)));
+  // A tcp-check searches the whole answer, and so can ask for its first line.
+  const isOk = isText && rule.name === 'tcp-check' && /^(HTTP\/1\.\d )?200( OK)?$/.test(pattern);
+  const matches = isOk ? statusTest('status', '200') : statusTest(match, pattern);
+  const statuses = (rules.statuses?.value ?? ANY_STATUS).filter(
+    (status) => !matches || matches(status) !== negated,
+  );
+  if (matches ? statuses.length === 0 : !isText)
     out.refuse(
       rule,
       subject,
-      'only status 200, and a plain text in the body, can be expected; use "expect status 200"',
+      'only a status, and a plain text in the body, can be expected; use "expect status 200"',
     );
+  else if (!matches && rules.body) out.refuse(rule, subject, 'only one text can be expected; remove it');
+  else if (!matches) rules.body = { at: rule, value: pattern };
+  rules.statuses = { at: rule, value: statuses };
 }
 
 export function readCheckRules(out: Translation, backend: Section): CheckRules {
@@ -157,5 +214,7 @@ export function readCheckRules(out: Translation, backend: Section): CheckRules {
     if (rules.protocol) readExpect(out, rule, rules);
     else out.refuse(rule, subjectOf(rule), 'only the answer to an HTTP GET can be expected; remove it');
   }
+  if (rules.path)
+    rules.statuses ??= { at: chosen, value: ANY_STATUS.filter((status) => !isHttp || status < 400) };
   return rules;
 }

@@ -1,7 +1,7 @@
 // What becomes of the directives that no setting was made from.
 import type { Directive } from '../directive.ts';
-import { NO_AFFINITY, OLD_WORKERS, REFUSED } from '../advice.ts';
-import type { Translation } from '../translation.ts';
+import { NO_AFFINITY, OLD_WORKERS, REFUSED, RETRIES } from '../advice.ts';
+import type { Translation, Weight } from '../translation.ts';
 import { words } from './values.ts';
 import type { Section } from './sections.ts';
 
@@ -34,36 +34,93 @@ const REFUSALS: readonly (readonly [RegExp, string])[] = [
   [/^(filter|option external-check)\b/, REFUSED.scripts],
   [
     /^monitor fail/,
-    "a monitor always answers 200; remove it, and for whether a master is usable ask /readyz on apilb's admin port",
+    'it is supported beside monitor-uri, in a frontend of its own, with a condition on nbsrv(NAME)',
   ],
 ];
 
-const PROTOCOL_CHECK = /^option (smtpchk|(ldap|mysql|pgsql|redis|spop)-check)/;
+const anyOf = (text: string): string => `(${words(text).join('|')})`;
 
-const WHY_IGNORED: readonly (readonly [RegExp, string])[] = [
-  [/^(log|log-format|log-tag)$/, 'apilb logs to standard output'],
-  [/^option (tcp|http)log/, 'log.connections gives a line for each connection'],
-  [/^(retries|retry-on|option redispatch)/, 'apilb always moves a failed dial to the next master'],
-  [/^stats socket/, "apilb's own control socket is set with --control-socket"],
-  [/^stats /, "apilb's admin port has a status page and /metrics"],
+/** In mode tcp, these only log, tune the kernel's work, ask for what apilb does anyway, or apply to HTTP. */
+const UNSEEN_OPTIONS = anyOf(`
+  accept-invalid-http-\\w+ accept-unsafe-\\S+ allbackups checkcache contstats disable-h2-upgrade dontlog-normal dontlognull
+  forceclose forwarded forwardfor h1-case-adjust-\\S+ http-\\S+ http_proxy httpchk httpclose httpslog idle-close-on-response
+  log-\\S+ logasap originalto prefer-last-server socket-stats splice-\\w+ ssl-hello-chk tcp-check tcp-smart-\\w+`);
+
+/**
+ * Matched against a directive's first three words; the first that fits decides. A known directive that none fits
+ * is harmless: it is about logs, the process or HTTP, or does nothing without another that is listed here.
+ */
+const IGNORED: readonly (readonly [RegExp, Weight, why?: string])[] = [
+  [/^(log|log-format|log-tag) /, 'harmless', 'apilb logs to standard output'],
+  [/^option (tcp|http)log/, 'harmless', 'log.connections gives a line for each connection'],
   [
-    /^(user|group|uid|gid|chroot|daemon|pidfile)$/,
+    /^(user|group|uid|gid|chroot|daemon|pidfile) /,
+    'harmless',
     'apilb stays in the foreground, as the user who started it',
   ],
-  [/^option (cli|srv)?tcpka/, 'keepalive is always on'],
-  [/^monitor-uri/, 'it works only in a frontend of its own, in mode http'],
-  [/^stick/, NO_AFFINITY],
-  [/^hard-stop-after/, OLD_WORKERS],
-  [/^hold valid/, 'it applies only to do-resolve; "timeout resolve" sets how often names are looked up'],
+  [/^option (cli|srv)?tcpka/, 'harmless', 'keepalive is always on'],
+  [/^monitor-uri/, 'harmless', 'it works only in a frontend of its own, in mode http'],
   [
-    PROTOCOL_CHECK,
+    /^hold valid/,
+    'harmless',
+    'it applies only to do-resolve; "timeout resolve" sets how often names are looked up',
+  ],
+  [/^tcp-check/, 'harmless', 'such rules apply only with "option tcp-check"'],
+  [/^(option )?redispatch/, 'harmless', RETRIES],
+
+  [/^(retries|retry-on|no option redispatch) /, 'milder', RETRIES],
+  [/^(hard-stop-after|mworker-max-reloads|close-spread-time) /, 'milder', OLD_WORKERS],
+  [/^(maxconnrate|maxsessrate) /, 'milder', 'apilb accepts clients as fast as they come'],
+  [/^((cli|srv)tcpka-|no option (cli|srv)?tcpka)/, 'changes', "keepalive is always on, at apilb's own pace"],
+  [/^(no|default) option /, 'harmless'],
+  [new RegExp(`^option ${UNSEEN_OPTIONS} `), 'harmless'],
+
+  [
+    /^stats socket/,
+    'changes',
+    'that socket is not opened; use --control-socket, with apilb drain and apilb status',
+  ],
+  [/^stats /, 'harmless', "apilb's admin port has a status page and /metrics"],
+  [
+    /^(stick|persist|force-persist|ignore-persist|option persist|hash-balance-factor) /,
+    'changes',
+    NO_AFFINITY,
+  ],
+  [
+    /^option (smtpchk|(ldap|mysql|pgsql|redis|spop)-check)/,
+    'changes',
     'apilb does not speak that protocol; if a TCP check is not enough, leave this port out with --only',
   ],
-  [/^tcp-check/, 'such rules apply only with "option tcp-check"'],
-  [/^http-check/, 'such rules apply only with "option httpchk"'],
+  [/^option nolinger/, 'changes', 'apilb passes a clean end on as one, and not as a reset'],
+  [/^option abortonclose/, 'changes', 'a client that has finished sending is still connected to a master'],
+  [
+    /^option independ[ae]nt-streams/,
+    'changes',
+    'traffic in either direction keeps a connection from being idle',
+  ],
+  [/^option /, 'changes', "apilb doesn't know this option"],
+  [/^grace /, 'changes', 'apilb stops listening as soon as it is told to stop'],
+  [/^hold /, 'changes', 'a name that stops resolving keeps its last addresses'],
+  [
+    /^load-server-state-from-file (?!none)/,
+    'changes',
+    'saved states and weights are not read; use apilb drain',
+  ],
+  [
+    /^http-check disable-on-404/,
+    'changes',
+    'a 404 makes a master unready, and its connections are then drained',
+  ],
+  [/^(errorfile|http-error status) 200/, 'changes', 'a monitor answers with "ok"'],
+  [/^lua-load/, 'changes', 'scripts do not run'],
+  [/^email-alert to/, 'changes', 'apilb sends no mail; alert on its metrics'],
+  [/^default-path (?!config|current)/, 'changes', "relative paths start at the file's folder"],
+  [/^(dgram-)?bind /, 'changes', 'that port is not opened'],
 ];
 
 const TWO_WORDS = /^(option|no|timeout|stats|hold|monitor|(tcp|http)-(check|request|response))$/;
+
+const startOf = ({ name, args }: Directive): string => `${[name, ...args.slice(0, 2)].join(' ')} `;
 
 /** Its keywords without its values, which may be passwords. */
 function subjectOf({ name, args }: Directive): string {
@@ -72,10 +129,9 @@ function subjectOf({ name, args }: Directive): string {
 }
 
 /** Refuses what is left in a proxy that apilb takes over, unless it is known to be safe to ignore. */
-export function vetLeftovers(out: Translation, proxy: Section, skip?: RegExp): void {
+export function vetLeftovers(out: Translation, proxy: Section): void {
   for (const directive of proxy.directives.filter((each) => !proxy.isTaken(each))) {
-    const start = [directive.name, ...directive.args.slice(0, 2)].join(' ');
-    if (skip?.test(start)) continue;
+    const start = startOf(directive);
     const why = REFUSALS.find(([pattern]) => pattern.test(start))?.[1];
     if (why !== undefined) out.refuse(directive, subjectOf(directive), why);
     else if (directive.name.startsWith('$')) out.refuse(directive, directive.name, REFUSED.template);
@@ -85,13 +141,7 @@ export function vetLeftovers(out: Translation, proxy: Section, skip?: RegExp): v
 
 export function noteLeftovers(out: Translation, section: Section): void {
   for (const directive of section.own.filter((each) => !section.isTaken(each))) {
-    const subject = subjectOf(directive);
-    const why = WHY_IGNORED.find(([pattern]) => pattern.test(subject))?.[1];
-    out.ignore(
-      directive,
-      subject,
-      section.kind === 'userlist' ? undefined : why,
-      directive.name === 'stick' || PROTOCOL_CHECK.test(subject) ? 'changes-others' : 'harmless',
-    );
+    const [, weight, why] = IGNORED.find(([pattern]) => pattern.test(startOf(directive))) ?? [];
+    out.ignore(directive, subjectOf(directive), section.kind === 'userlist' ? undefined : why, weight);
   }
 }

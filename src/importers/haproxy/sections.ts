@@ -67,6 +67,12 @@ export class Section {
     return this.take(name, second).at(-1);
   }
 
+  /** Whether `option NAME` is in force, which a later `no option NAME` undoes. */
+  hasOption(name: string): boolean {
+    const undone = this.find('no', 'option').filter(({ args }) => args[1] === name);
+    return this.latest([...this.take('option', name), ...undone])?.name === 'option';
+  }
+
   isTaken(directive: Directive): boolean {
     return this.#taken.has(directive);
   }

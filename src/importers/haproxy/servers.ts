@@ -1,8 +1,8 @@
 import { show } from '../../config/error.ts';
 import { MAX_BACKENDS } from '../../config/schema.ts';
 import type { Directive } from '../directive.ts';
-import { REFUSED } from '../advice.ts';
-import type { Translation } from '../translation.ts';
+import { KERNEL_TCP, REFUSED } from '../advice.ts';
+import type { Translation, Weight } from '../translation.ts';
 import { readAddress, readOptions, words, type Option, type OptionTable } from './values.ts';
 import type { Section } from './sections.ts';
 
@@ -34,12 +34,25 @@ const OPPOSITES = new Map([
   ['no-check-ssl', 'check-ssl'],
 ]);
 
-const WHY_IGNORED = new Map([
-  ['maxconn', 'apilb never queues a client for a full server'],
-  ['init-addr', 'apilb never waits for a name at start-up'],
-  ['on-marked-down', "apilb resets a dead master's connections by itself"],
-  ['downinter', 'apilb has one probe interval'],
-  ['fastinter', 'apilb has one probe interval'],
+const OWN_CHECK = "only this server's own check decides its health; give it one that asks the same";
+const EVERY_ADDRESS = 'apilb uses every address of a name';
+
+/** Those that a client could tell the lack of. The rest are about HTTP, or tune a check's TLS. */
+const NOTED = new Map<string, readonly [Weight, why: string]>([
+  ['agent-check', ['changes', OWN_CHECK]],
+  ['track', ['changes', OWN_CHECK]],
+  ['check-proto', ['changes', 'probes speak HTTP/1.1']],
+  ['crl-file', ['changes', 'probes do not look for revoked certificates']],
+  ['downinter', ['changes', 'a master that is out is probed as often as the others']],
+  [
+    'init-state',
+    ['changes', 'a master gets clients from its first good probe, and before that if no other can'],
+  ],
+  ['non-stick', ['changes', 'its clients stay with it while it is the best master for them']],
+  ['on-marked-up', ['changes', 'a backup keeps its connections; to move them back, set rebalance in YAML']],
+  ['resolve-net', ['changes', EVERY_ADDRESS]],
+  ['resolve-prefer', ['changes', EVERY_ADDRESS]],
+  ['tcp-ut', ['changes', KERNEL_TCP]],
 ]);
 
 /** A server line with what it inherits from `default-server`. */
@@ -66,34 +79,39 @@ export class Server {
   noteIgnored(out: Translation): void {
     for (const [name, option] of this.#options) {
       if (this.#taken.has(name)) continue;
-      if (name === 'track' || name === 'agent-check')
+      const [weight, why] = NOTED.get(name) ?? [];
+      if (name === 'maxconn') out.ignoreCap(option, name, option.value);
+      else if (name === 'init-addr' && /[\d:]/.test(option.value ?? ''))
         out.ignore(
           option,
           name,
-          "only this server's own check decides its health; give it one that asks the same",
+          'a name that does not resolve has no address; put it in the hosts file',
           'changes',
         );
-      else out.ignore(option, name, WHY_IGNORED.get(name));
+      else out.ignore(option, name, why, weight);
     }
   }
 }
 
+const addressOf = ({ name, args }: Directive): string | undefined => args[name === 'server' ? 1 : 2];
+
 /** With no port, or an offset like +1, HAProxy starts from the port that the client dialled. */
+export function followsClientPort(backend: Section): boolean {
+  const servers = [...backend.find('server'), ...backend.find('server-template')];
+  return servers.some((line) => !/:\d+$/.test(addressOf(line) ?? ''));
+}
+
 function portOf(out: Translation, at: Directive, text: string): number | undefined {
-  const listenPorts = out.binds.map(({ port }) => port);
   if (/^\d{1,5}$/.test(text)) return Number(text);
-  if (!/^([-+]\d{1,5})?$/.test(text))
-    out.refuse(at, at.name, `expected a port after the last colon, got ${show(text)}`);
-  else if (new Set(listenPorts).size > 1)
-    out.refuse(at, at.name, 'expected a fixed port, since clients arrive on several');
-  else return (listenPorts[0] ?? 0) + Number(text);
+  if (/^([-+]\d{1,5})?$/.test(text)) return (out.binds[0]?.port ?? 0) + Number(text);
+  out.refuse(at, at.name, `expected a port after the last colon, got ${show(text)}`);
   return undefined;
 }
 
 function addServer(out: Translation, server: Server): void {
   const { at } = server;
   const isTemplate = at.name === 'server-template';
-  const written = readAddress(out, at, at.name, at.args[isTemplate ? 2 : 1]);
+  const written = readAddress(out, at, at.name, addressOf(at));
   server.port = written && portOf(out, at, written.port);
   if (!written || server.port === undefined) return;
   const address = `${written.host}:${server.port}`;
@@ -137,9 +155,8 @@ export function readServers(out: Translation, backend: Section): Server[] {
     }
   }
   const [, spare] = servers.filter((server) => server.take('backup'));
-  if (spare && !backend.last('option', 'allbackups'))
-    out.remark(
-      'changes-others',
+  if (spare && !backend.hasOption('allbackups'))
+    out.note(
       spare.at,
       'backup',
       'HAProxy uses only the first backup, and apilb all of them; list only one to keep that',

@@ -5,13 +5,15 @@ import { REFUSED } from '../advice.ts';
 import { assemble } from '../assemble.ts';
 import { fail, MAX_PROXIES, WordBudget, type Directive, type TextFile } from '../directive.ts';
 import { Translation } from '../translation.ts';
-import { readBinds, readSidePort } from './binds.ts';
+import { accessDependsOnPort, readAccess, withAddressLists } from './access.ts';
+import { readBinds } from './binds.ts';
 import { readChecks } from './checks.ts';
-import { portRules, readAccess } from './conditions.ts';
+import { portRules } from './conditions.ts';
 import { noteLeftovers, vetLeftovers } from './leftovers.ts';
 import { readDirectives } from './lexer.ts';
+import { readSidePort } from './monitors.ts';
 import { groupSections, type Section } from './sections.ts';
-import { readServers } from './servers.ts';
+import { followsClientPort, readServers } from './servers.ts';
 import { readBalance, readLimits, readResolvers, readTimeouts } from './tuning.ts';
 
 function isDisabled(proxy: Section): boolean {
@@ -50,6 +52,8 @@ function readService(
   const globals = sections.filter(({ kind }) => kind === 'global');
   const both = [...new Set([frontend, backend])];
   const servers = readServers(out, backend);
+  out.backendName = backend.name;
+  readTimeouts(out, frontend, backend);
   readChecks(
     out,
     backend,
@@ -57,7 +61,7 @@ function readService(
     (name) => globals.flatMap((section) => section.take(name)).at(-1)?.args[0],
   );
   readBalance(out, backend, servers);
-  readTimeouts(out, frontend, backend);
+  readAccess(out, frontend, backend);
   readLimits(out, globals, frontend);
   readResolvers(out, sections, servers);
   for (const server of servers) server.noteIgnored(out);
@@ -67,13 +71,15 @@ function readService(
       const why = mode.args[0] === 'http' ? 'HTTP routing is not supported' : 'expected tcp';
       out.refuse(mode, `mode ${mode.args[0] ?? ''}`, `${why}; set mode tcp in ${show(proxy.title)}`);
     }
-    readAccess(out, proxy);
     vetLeftovers(out, proxy);
     noteLeftovers(out, proxy);
   }
 }
 
-/** One translation for each backend that a frontend's ports lead to. `used` gains those backends. */
+/**
+ * One translation for each backend that a frontend's ports lead to, or for each port where that decides the
+ * servers' port or who may connect. `used` gains those backends.
+ */
 function* readFrontend(
   sections: readonly Section[],
   frontend: Section,
@@ -94,17 +100,36 @@ function* readFrontend(
       : sections.find((each) => /^(backend|listen)$/.test(each.kind) && each.name === route?.args[0]);
 
   const ports = readBinds(new Translation(header), frontend).map(({ port }) => port);
-  const byPort = new Map((ports.length > 0 ? ports : [0]).map((port) => [port, routeOf(port)]));
-  const routes = new Map([...byPort.values()].map((route) => [route?.args[0], route]));
+  const groups = new Map<string, { route: Directive | undefined; ports: number[] }>();
+  for (const port of ports.length > 0 ? new Set(ports) : [0]) {
+    const route = routeOf(port);
+    const backend = backendOf(route);
+    const isOwn =
+      backend !== undefined &&
+      proxies(backend) &&
+      (followsClientPort(backend) || accessDependsOnPort([frontend, backend]));
+    const key = JSON.stringify([route?.args[0], isOwn && port]);
+    groups.set(key, { route, ports: [...(groups.get(key)?.ports ?? []), port] });
+  }
   const shared = sections.filter(({ kind }) => kind === 'global' || kind === 'resolvers');
-  for (const [target, route] of routes) {
+  for (const group of groups.values()) {
+    const { route } = group;
+    const [target] = route?.args ?? [];
     const backend = backendOf(route);
     for (const section of new Set([frontend, backend ?? frontend, ...shared]))
       budget.spend(header, section.directives);
-    const isSplit = routes.size > 1 && target !== undefined;
-    const names = isSplit ? [target, name, target] : [name, target ?? name];
-    const out = new Translation(header, isSplit ? `${title} to ${target}` : title, names);
-    const binds = readBinds(out, frontend).filter(({ port }) => byPort.get(port)?.args[0] === target);
+    const siblings = [...groups.values()].filter((other) => other.route?.args[0] === target);
+    const out =
+      siblings.length > 1
+        ? new Translation(header, `${title} on port ${group.ports.join()}`, [
+            `${target ?? name}-${group.ports.join()}`,
+            name,
+            target ?? name,
+          ])
+        : groups.size > 1 && target !== undefined
+          ? new Translation(header, `${title} to ${target}`, [target, name, target])
+          : new Translation(header, title, [name, target ?? name]);
+    const binds = readBinds(out, frontend).filter(({ port }) => group.ports.includes(port));
     if (backend) used.add(backend);
     if (!route || (backend && !proxies(backend) && unknown.length === 0)) readSidePort(out, frontend, binds);
     else {
@@ -123,8 +148,12 @@ function* readFrontend(
   }
 }
 
-export function translateHaproxy(files: readonly [TextFile, ...TextFile[]], flags: ConfigFlags): Source {
-  const sections = groupSections(readDirectives(files));
+export async function translateHaproxy(
+  files: readonly [TextFile, ...TextFile[]],
+  flags: ConfigFlags,
+  read: (file: string) => Promise<string>,
+): Promise<Source> {
+  const sections = groupSections(await withAddressLists(readDirectives(files), read));
   const file = new Translation({ file: files[0].file, line: 1 });
   const used = new Set<Section>();
   const budget = new WordBudget();

@@ -14,6 +14,7 @@ const BALANCE = new Map([
   ['static-rr', 'round-robin'],
   ['leastconn', 'least-connections'],
   ['first', 'first'],
+  ['source', 'source'],
 ]);
 
 export function readBalance(out: Translation, backend: Section, servers: readonly Server[]): void {
@@ -25,18 +26,40 @@ export function readBalance(out: Translation, backend: Section, servers: readonl
       'slowStart',
       readTime(out, slowStart, 'slowstart', slowStart.value),
     );
+  readMethod(out, backend);
+  readStickiness(out, backend);
+}
+
+function readMethod(out: Translation, backend: Section): void {
   const line = backend.last('balance');
   if (!line) return;
-  const [method = 'roundrobin'] = line.args;
+  const [method = 'roundrobin'] = line.args.join(' ') === 'hash src' ? ['source'] : line.args;
+  const subject = `balance ${method}`;
   if (BALANCE.has(method)) out.set(line, 'balance', BALANCE.get(method));
-  else if (/^(source|random|hash|uri|url_param|hdr|rdp-cookie)\b/.test(method)) {
-    out.ignore(
-      line,
-      `balance ${method}`,
-      NO_AFFINITY,
-      method.startsWith('random') ? 'harmless' : 'changes-others',
+  else if (/^(hash|rdp-cookie)\b/.test(method)) out.ignore(line, subject, NO_AFFINITY, 'changes');
+  // In mode tcp, HAProxy itself goes round robin in place of the methods that read a request.
+  else if (/^(random|uri|url_param|hdr)\b/.test(method)) out.ignore(line, subject, 'apilb goes round robin');
+  else out.refuseUnknown(line, method, [...BALANCE.keys(), 'random']);
+}
+
+/** A stick rule outranks the method. One on anything but an address is left over, and gets a note. */
+function readStickiness(out: Translation, backend: Section): void {
+  const rules = backend.find('stick');
+  const on = (fetch: string): Directive[] =>
+    rules.filter(({ args }) => args[1] === fetch && !args.includes('if') && !args.includes('unless'));
+  const matching = (fetch: string): Directive | undefined =>
+    on(fetch).find(({ args }) => args[0] === 'on' || args[0] === 'match');
+  const [byClient, byListener] = [matching('src'), matching('dst')];
+  if (byClient) out.set(byClient, 'balance', 'source');
+  else if (byListener) {
+    out.set(byListener, 'balance', 'first');
+    out.note(
+      byListener,
+      'stick on dst',
+      'kept as balance: first, so new clients go back to the first server when it returns',
     );
-  } else out.refuseUnknown(line, method, [...BALANCE.keys(), 'source', 'random']);
+  }
+  backend.use(on(byClient ? 'src' : 'dst'));
 }
 
 const OLD_TIMEOUTS: Record<string, string> = {

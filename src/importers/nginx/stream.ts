@@ -1,6 +1,7 @@
-import { REFUSED } from '../advice.ts';
+import { keepAccess } from '../access.ts';
+import { REFUSED, RETRIES } from '../advice.ts';
 import type { WordBudget } from '../directive.ts';
-import { Translation } from '../translation.ts';
+import { Translation, type Weight } from '../translation.ts';
 import type { Block } from './parser.ts';
 import { readServer, readUpstream } from './upstream.ts';
 import { named, readListen, readTime, soleArgument, splitParameter } from './values.ts';
@@ -16,8 +17,8 @@ const REFUSALS: readonly (readonly [RegExp, string])[] = [
   [/^location /, REFUSED.http],
 ];
 
-const HARMLESS = `
-  access_log error_log geo health_check health_check_timeout limit_conn_log_level limit_conn_zone log_format
+const IGNORED = `
+  access_log error_log geo health_check_timeout limit_conn_log_level limit_conn_zone log_format
   map map_hash_bucket_size map_hash_max_size open_log_file_cache preread_buffer_size preread_timeout proxy_bind
   proxy_buffer_size proxy_download_rate proxy_half_close proxy_next_upstream proxy_next_upstream_tries
   proxy_next_upstream_timeout proxy_protocol proxy_protocol_timeout proxy_requests proxy_responses proxy_socket_keepalive proxy_ssl
@@ -26,25 +27,45 @@ const HARMLESS = `
   .trim()
   .split(/\s+/);
 
-const READ = ['listen', 'proxy_pass', 'proxy_connect_timeout', 'proxy_timeout', 'resolver', 'allow', 'deny'];
+const READ = [
+  'listen',
+  'proxy_pass',
+  'proxy_connect_timeout',
+  'proxy_timeout',
+  'resolver',
+  'allow',
+  'deny',
+  'health_check',
+];
 
-const WHY_IGNORED: readonly (readonly [RegExp, string])[] = [
-  [/^proxy_next_upstream/, 'apilb always moves a failed dial to the next master'],
+/** Matched like the refusals. Of the other ignored directives, no client could tell the lack. */
+const REMARKS: readonly (readonly [RegExp, Weight, why: string])[] = [
+  [/^proxy_next_upstream(_\w+ 0| on)$/, 'harmless', RETRIES],
+  [/^proxy_next_upstream/, 'milder', RETRIES],
   [
-    /_log$|^log_format/,
+    /^(\w+_log|log_format) /,
+    'harmless',
     'apilb logs to standard output, and log.connections gives a line for each connection',
   ],
-  [/^(proxy_half_close|proxy_socket_keepalive|tcp_nodelay)/, 'in apilb it is always on'],
+  [/^(proxy_half_close|proxy_socket_keepalive|tcp_nodelay) on/, 'harmless', 'in apilb it is always on'],
+  [/^(proxy_half_close|proxy_socket_keepalive|tcp_nodelay) /, 'milder', 'in apilb it is always on'],
+  [
+    /^(ssl_preread on|preread_timeout )/,
+    'milder',
+    'apilb dials a master without waiting for the client to speak',
+  ],
 ];
 
 function vet(out: Translation, line: Block): void {
   const { name, args } = line;
   if (READ.includes(name)) return;
-  const why = REFUSALS.find(([pattern]) => pattern.test(`${name} ${args[0] ?? ''}`))?.[1];
+  const start = `${name} ${args[0] ?? ''}`;
+  const why = REFUSALS.find(([pattern]) => pattern.test(start))?.[1];
   if (why !== undefined) out.refuse(line, name, why);
-  else if (HARMLESS.includes(name) || /^(proxy_)?ssl_/.test(name)) {
-    out.ignore(line, name, WHY_IGNORED.find(([pattern]) => pattern.test(name))?.[1]);
-  } else out.refuseUnknown(line, name, [...READ, 'server', 'upstream', ...HARMLESS]);
+  else if (IGNORED.includes(name) || /^(proxy_)?ssl_/.test(name)) {
+    const [, weight, remark] = REMARKS.find(([pattern]) => pattern.test(start)) ?? [];
+    out.ignore(line, name, remark, weight);
+  } else out.refuseUnknown(line, name, [...READ, 'server', 'upstream', ...IGNORED]);
 }
 
 /** nginx asks its `resolver` only for servers marked `resolve`. The system resolves the others. */
@@ -62,48 +83,86 @@ function readResolver(out: Translation, lines: readonly Block[], upstream: Block
   );
   for (const [name, value] of line.args.filter((each) => each.includes('=')).map(splitParameter)) {
     if (name === 'valid') out.keepDuration(line, name, 'resolver.refresh', readTime(out, line, name, value));
+    else if (value === 'off')
+      out.ignore(line, `resolver ${name}`, 'apilb uses every address of a name', 'changes');
     else out.ignore(line, `resolver ${name}`);
   }
 }
 
 /** The first rule that matches decides, and a client that matches none may connect. */
-function readAccess(out: Translation, rules: readonly Block[]): void {
-  const ranges: string[] = [];
-  for (const rule of rules) {
-    const range = soleArgument(out, rule) ?? '';
-    if (rule.name === 'deny' && range === 'all') return out.allow(rule, 'deny all', ranges);
-    if (rule.name === 'deny') return out.refuse(rule, rule.name, REFUSED.access);
-    if (range === 'all') break;
-    if (range !== 'unix:') ranges.push(range);
-  }
-  for (const rule of rules) out.ignore(rule, rule.name, 'nobody is denied');
+function readAccess(out: Translation, lines: readonly Block[]): void {
+  const rules = lines.map((line) => ({ line, range: soleArgument(out, line) ?? '' }));
+  const denial = lines.find(({ name }) => name === 'deny');
+  if (!denial) return lines.forEach((line) => out.ignore(line, line.name, 'nobody is turned away'));
+  const ranges = rules.map(({ range }) => range).filter((range) => range !== 'all' && range !== 'unix:');
+  keepAccess(
+    out,
+    denial,
+    'deny',
+    ranges,
+    (holding) => rules.find(({ range }) => range === 'all' || holding.includes(range))?.line.name !== 'deny',
+  );
 }
 
-/** A `server` block, and the contents of the `stream` block that it is in. */
-export function readStreamServer(server: Block, stream: readonly Block[], budget: WordBudget): Translation {
+/** The active check of nginx's commercial edition. Unless told otherwise, one failure counts. */
+function readHealthCheck(out: Translation, line: Block): void {
+  out.set(line, 'healthCheck.fall', 1);
+  for (const [name, value] of line.args.map(splitParameter)) {
+    if (name === 'interval')
+      out.keepDuration(line, name, 'healthCheck.interval', readTime(out, line, name, value));
+    else if (name === 'fails') out.keep(line, name, 'healthCheck.fall', out.count(line, name, value));
+    else if (name === 'passes') out.keep(line, name, 'healthCheck.rise', out.count(line, name, value));
+    else if (name === 'port') {
+      out.set(line, 'healthCheck.port', out.count(line, name, value));
+      out.set(line, 'healthCheck.type', 'tcp');
+    } else out.ignore(line, `health_check ${name}`, "apilb's probe has no such setting", 'changes');
+  }
+}
+
+/** Where a `proxy_pass` leads for the clients of `port`, if it names `$server_port`, or a variable mapped from that. */
+function targetFor(written: string, port: number, stream: readonly Block[]): string {
+  return written.replace(/\$(?:\{(\w+)\}|(\w+))/g, (variable, braced?: string, bare?: string) => {
+    const name = `$${braced ?? bare ?? ''}`;
+    if (name === '$server_port') return String(port);
+    const entries = named(stream, 'map').find(
+      ({ args }) => args[0] === '$server_port' && args[1] === name,
+    )?.children;
+    if (entries?.some((entry) => entry.name.startsWith('~'))) return variable;
+    return [...named(entries, String(port)), ...named(entries, 'default')][0]?.args[0] ?? variable;
+  });
+}
+
+function readRoute(
+  server: Block,
+  stream: readonly Block[],
+  target: string,
+  ports: readonly number[],
+  budget: WordBudget,
+): Translation {
   const own = server.children ?? [];
   // A server's own directive replaces the inherited one. Its access rules replace them all.
   const family = ({ name }: Block): string => (name === 'deny' ? 'allow' : name);
   const replaced = new Set(['server', 'upstream', ...own.map(family)]);
   const lines = [...own, ...stream.filter((line) => !replaced.has(family(line)))];
   const [pass, again] = named(own, 'proxy_pass');
-  const target = pass?.args[0] ?? '';
   const upstream = named(stream, 'upstream').find(
     ({ args }) => args[0]?.toLowerCase() === target.toLowerCase(),
   );
   budget.spend(server, [...lines, ...(upstream?.children ?? [])]);
   const listens = named(own, 'listen');
-  const name = upstream?.args[0] ?? `port-${/\d+$/.exec(listens[0]?.args[0] ?? '')?.[0] ?? ''}`;
+  const name = upstream?.args[0] ?? `port-${ports[0] ?? ''}`;
   const out = new Translation(server, `server ${name}`, [name]);
 
   if (listens.length === 0) out.refuse(server, 'server', 'expected a listen in it');
-  for (const listen of listens) for (const bind of readListen(out, listen)) out.listen(bind);
+  for (const listen of listens)
+    for (const bind of readListen(out, listen)) if (ports.includes(bind.port)) out.listen(bind);
   for (const line of lines) vet(out, line);
   readAccess(
     out,
     lines.filter((line) => family(line) === 'allow'),
   );
   readResolver(out, lines, upstream);
+  for (const line of named(own, 'health_check')) readHealthCheck(out, line);
   const timeOf = (line: Block): number | undefined => readTime(out, line, line.name, soleArgument(out, line));
   for (const line of named(lines, 'proxy_connect_timeout'))
     out.keepConnectTimeout(line, line.name, timeOf(line));
@@ -116,6 +175,20 @@ export function readStreamServer(server: Block, stream: readonly Block[], budget
   else if (upstream) readUpstream(out, upstream);
   else if (/^(https?|grpcs?):\/\//.test(target)) out.refuse(pass, pass.name, REFUSED.http);
   else if (/\$[a-z_]/.test(target)) out.refuse(pass, `proxy_pass ${target}`, REFUSED.routing);
-  else if (pass.args.length === 1) readServer(out, pass);
+  else if (pass.args.length === 1) readServer(out, { ...pass, args: [target] });
   return out;
+}
+
+/** One translation for each place that a `server` block's ports lead to. `stream` is the contents of the block that it is in. */
+export function readStreamServer(server: Block, stream: readonly Block[], budget: WordBudget): Translation[] {
+  const written = named(server.children, 'proxy_pass')[0]?.args[0] ?? '';
+  const all = new Translation(server);
+  for (const listen of named(server.children, 'listen'))
+    for (const bind of readListen(all, listen)) all.listen(bind);
+  const routes = new Map<string, number[]>(all.binds.length > 0 ? [] : [[written, []]]);
+  for (const { port } of all.binds) {
+    const target = targetFor(written, port, stream);
+    routes.set(target, [...(routes.get(target) ?? []), port]);
+  }
+  return [...routes].map(([target, ports]) => readRoute(server, stream, target, ports, budget));
 }

@@ -15,11 +15,14 @@ const BLOCKS = ['stream', 'http', 'events', 'mail'];
 
 function readMainDirective(out: Translation, line: Block): void {
   const { name, children } = line;
-  if (name === 'events') for (const each of children ?? []) out.ignore(each, each.name);
+  if (name === 'events') for (const each of children ?? []) readMainDirective(out, each);
   else if (BLOCKS.includes(name)) return;
   else if (children && closest(name, BLOCKS) !== undefined) out.refuseUnknown(line, name, BLOCKS);
   else if (children) out.refuse(line, name, 'expected stream, http or events; is a ; missing above?');
-  else out.ignore(line, name, name === 'worker_shutdown_timeout' ? OLD_WORKERS : undefined);
+  else if (name === 'worker_shutdown_timeout') out.ignore(line, name, OLD_WORKERS, 'milder');
+  else if (name === 'worker_connections')
+    out.ignore(line, name, 'apilb has its own limit, maxConnections', 'milder');
+  else out.ignore(line, name);
 }
 
 function readMailServer(server: Block): Translation {
@@ -44,14 +47,17 @@ export async function translateNginx(
   const excess = named([...stream, ...http, ...mail], 'server')[MAX_PROXIES];
   if (excess) fail(excess, `more than the limit of ${MAX_PROXIES} sections with a port`);
   if (!isFragment) for (const line of top) readMainDirective(file, line);
-  for (const line of http) if (line.name !== 'server') file.ignore(line, line.name);
 
   const budget = new WordBudget();
   const sections = [
-    ...named(stream, 'server').map((server) => readStreamServer(server, stream, budget)),
+    ...named(stream, 'server').flatMap((server) => readStreamServer(server, stream, budget)),
     ...named(http, 'server').map((server) => readHttpServer(server, http)),
     ...named(mail, 'server').map(readMailServer),
   ];
+  const surplus = sections[MAX_PROXIES];
+  if (surplus) fail(surplus.at, `more than the limit of ${MAX_PROXIES} sections with a port`);
+  if (!sections.some(({ role }) => role === 'monitor'))
+    for (const line of http) if (line.name !== 'server') file.ignore(line, line.name);
   for (const upstream of named(stream, 'upstream')) {
     const [name = ''] = upstream.args;
     if (!sections.some(({ names }) => names[0]?.toLowerCase() === name.toLowerCase()))

@@ -4,12 +4,16 @@ import type { Backend, Translation } from '../translation.ts';
 import type { Block } from './parser.ts';
 import { named, readTime, splitParameter, vetAddress } from './values.ts';
 
-const IGNORED_PARAMETERS = new Map([
-  ['max_fails', 'apilb probes each master instead'],
-  ['fail_timeout', 'apilb probes each master instead'],
-  ['max_conns', 'apilb never turns a client away for a full server'],
-]);
-const PARAMETERS = ['weight', 'backup', 'down', 'resolve', 'slow_start', ...IGNORED_PARAMETERS.keys()];
+const PARAMETERS = [
+  'weight',
+  'backup',
+  'down',
+  'resolve',
+  'slow_start',
+  'max_fails',
+  'fail_timeout',
+  'max_conns',
+];
 const DIRECTIVES = ['server', 'least_conn', 'least_time', 'hash', 'random', 'zone', 'resolver_timeout'];
 
 /** A `server` line, or a `proxy_pass` that names an address. */
@@ -27,12 +31,33 @@ export function readServer(out: Translation, line: Block): void {
     else if (name === 'backup') backend.backup = true;
     else if (name === 'down') backend.drain = true;
     else if (name === 'slow_start') out.keepLimit(line, name, 'slowStart', readTime(out, line, name, value));
-    else if (IGNORED_PARAMETERS.has(name)) out.ignore(line, name, IGNORED_PARAMETERS.get(name));
+    else if (name === 'max_conns') out.ignoreCap(line, name, value);
+    else if (name === 'max_fails' || name === 'fail_timeout')
+      out.ignore(
+        line,
+        name,
+        'apilb avoids a master from its first failed dial until its probes pass',
+        'milder',
+      );
     else if (name === 'server') out.refuse(line, 'server', 'expected a ; at its end');
     else if (name !== 'resolve') out.refuseUnknown(line, name, PARAMETERS);
     if (name === 'server') break;
   }
   out.backend(line, backend);
+}
+
+function readHash(out: Translation, line: Block): void {
+  const variables = Array.from(
+    (line.args[0] ?? '').matchAll(/\$\{?(?:binary_)?(\w+)/g),
+    ([, name = '']) => name,
+  );
+  // What is the same for all of a port's connections adds nothing to the key.
+  const varying = new Set(variables.filter((name) => !/^(server_(addr|port)|protocol|hostname)$/.test(name)));
+  if (varying.has('remote_port') || varying.has('connection'))
+    out.ignore(line, 'hash', 'its key differs for each connection, and apilb goes round robin');
+  else if (varying.has('remote_addr')) out.set(line, 'balance', 'source');
+  else if (varying.size === 0) out.set(line, 'balance', 'first');
+  else out.ignore(line, 'hash', NO_AFFINITY, 'changes');
 }
 
 export function readUpstream(out: Translation, upstream: Block): void {
@@ -43,12 +68,11 @@ export function readUpstream(out: Translation, upstream: Block): void {
     if (name === 'server') readServer(out, line);
     else if (name === 'least_conn' && args.length > 0) out.refuse(line, name, 'expected a ; at its end');
     else if (name === 'least_conn') out.set(line, 'balance', 'least-connections');
-    else if (name === 'least_time' || (name === 'random' && args[0] === 'two')) {
-      out.set(line, 'balance', 'least-connections');
-      out.remark('harmless', line, name, 'apilb uses least-connections in its place');
-    } else if (name === 'hash' || name === 'random') {
-      out.ignore(line, name, NO_AFFINITY, name === 'hash' ? 'changes-others' : 'harmless');
-    } else if (DIRECTIVES.includes(name)) out.ignore(line, name);
+    else if (name === 'least_time') out.set(line, 'balance', 'nearest');
+    else if (name === 'random' && args[0] === 'two') out.set(line, 'balance', 'least-connections');
+    else if (name === 'hash') readHash(out, line);
+    else if (name === 'random') out.ignore(line, name, 'apilb goes round robin');
+    else if (DIRECTIVES.includes(name)) out.ignore(line, name);
     else if (name !== 'resolver') out.refuseUnknown(line, name, DIRECTIVES);
   }
 }

@@ -23,9 +23,7 @@ const REFUSED_ON_LISTEN = new Map<string, string>([
   ['quic', REFUSED.notTcp],
 ]);
 const HARMLESS_ON_LISTEN =
-  'backlog bind default default_server deferred fastopen http2 rcvbuf reuseport sndbuf so_keepalive'.split(
-    ' ',
-  );
+  'backlog bind default default_server deferred fastopen rcvbuf reuseport sndbuf so_keepalive'.split(' ');
 
 export const named = (blocks: readonly Block[] | undefined, name: string): Block[] =>
   (blocks ?? []).filter((block) => block.name === name);
@@ -69,6 +67,7 @@ export function* readListen(out: Translation, listen: Block, defaultPort?: numbe
   for (const [name] of parameters.map(splitParameter)) {
     const why = REFUSED_ON_LISTEN.get(name);
     if (why !== undefined) out.refuse(listen, `listen ${name}`, why);
+    else if (name === 'http2') out.ignore(listen, 'listen http2', 'a monitor speaks HTTP/1.1', 'changes');
     else if (HARMLESS_ON_LISTEN.includes(name)) out.ignore(listen, `listen ${name}`);
     else if (name !== 'ipv6only') out.refuseUnknown(listen, name, HARMLESS_ON_LISTEN);
   }

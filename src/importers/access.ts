@@ -1,0 +1,104 @@
+// Turns access rules, which accept and reject in order, into the one list of ranges that `allow` is.
+import { ipFromBytes, ipToBytes } from '../base/ip-bytes.ts';
+import { parseCidr } from '../config/address.ts';
+import { show } from '../config/error.ts';
+import { MAX_RANGES } from '../config/schema.ts';
+import type { Place } from './directive.ts';
+import type { Translation } from './translation.ts';
+
+export const MAX_NAMED_RANGES = 1024;
+
+/** Decides on a client, given those of the ranges that the rules name, as written, which hold its address. */
+export type Admits = (holding: readonly string[]) => boolean;
+
+/** A range as its family and then its leading bits: `400001010` is 10.0.0.0/8. */
+type Prefix = string;
+
+interface Range {
+  readonly written: string;
+  readonly prefix: Prefix;
+}
+
+function toPrefix(cidr: string): Prefix {
+  const [address = '', length] = cidr.split('/');
+  const bits = Array.from(ipToBytes(address), (byte) => byte.toString(2).padStart(8, '0')).join('');
+  return (address.includes(':') ? '6' : '4') + bits.slice(0, Number(length));
+}
+
+function toCidr(prefix: Prefix): string {
+  const bytes =
+    prefix
+      .slice(1)
+      .padEnd(prefix.startsWith('4') ? 32 : 128, '0')
+      .match(/.{8}/g) ?? [];
+  return `${ipFromBytes(Buffer.from(bytes.map((byte) => parseInt(byte, 2))))}/${prefix.length - 1}`;
+}
+
+/** Halves `prefix` until the rules treat all of a part alike, and gives the fewest parts that they admit. */
+function admitted(
+  prefix: Prefix,
+  ranges: readonly Range[],
+  admits: Admits,
+  outer: { holding: readonly string[]; verdict: boolean },
+): Prefix[] {
+  const own = ranges.filter((range) => range.prefix === prefix).map(({ written }) => written);
+  const holding = own.length > 0 ? [...outer.holding, ...own] : outer.holding;
+  const here = own.length > 0 ? { holding, verdict: admits(holding) } : outer;
+  if (own.length === ranges.length) return here.verdict ? [prefix] : [];
+  const halves = [`${prefix}0`, `${prefix}1`];
+  const parts = halves.flatMap((half) =>
+    admitted(
+      half,
+      ranges.filter((range) => range.prefix.startsWith(half)),
+      admits,
+      here,
+    ),
+  );
+  return parts[0] === halves[0] && parts[1] === halves[1] ? [prefix] : parts;
+}
+
+/** Sets `allow` to just the clients that the rules admit. `named` are the ranges that they mention. */
+export function keepAccess(
+  out: Translation,
+  at: Place,
+  subject: string,
+  named: readonly string[],
+  admits: Admits,
+): void {
+  if (named.length > MAX_NAMED_RANGES)
+    return out.refuse(at, subject, `more than the limit of ${MAX_NAMED_RANGES} addresses in access rules`);
+  const ranges: Range[] = [];
+  for (const written of new Set(named)) {
+    const cidr = parseCidr(written);
+    if (cidr === undefined)
+      return out.refuse(
+        at,
+        subject,
+        `expected an IP address or a CIDR like 10.0.0.0/8, got ${show(written)}`,
+      );
+    ranges.push({ written, prefix: toPrefix(cidr) });
+  }
+  const anyone = { holding: [], verdict: admits([]) };
+  const allow = ['4', '6'].flatMap((family) =>
+    admitted(
+      family,
+      ranges.filter(({ prefix }) => prefix.startsWith(family)),
+      admits,
+      anyone,
+    ),
+  );
+  if (allow.join() === '4,6') return out.ignore(at, subject, 'nobody is turned away');
+  if (allow.length > MAX_RANGES)
+    return out.refuse(
+      at,
+      subject,
+      `those who may connect come to more than the limit of ${MAX_RANGES} ranges; use the firewall`,
+    );
+  out.set(at, 'allow', allow.map(toCidr));
+  if (!allow.some((prefix) => toPrefix('127.0.0.1/32').startsWith(prefix)))
+    out.note(
+      at,
+      subject,
+      'kept as allow, but loopback clients may connect too; to keep them out, use the firewall',
+    );
+}
