@@ -1,5 +1,7 @@
 import { startCluster } from '../test/e2e/lab/cluster.js';
+import { CERTIFICATES } from './failover/certificates.js';
 import { NEW_CONNECTIONS } from './failover/new-connections.js';
+import { OPEN_CONNECTIONS } from './failover/open-connections.js';
 import { OUTAGES, SHUTDOWN_DELAYS_MS } from './failover/outages.js';
 import { PROBES } from './failover/probes.js';
 import { benchmark, listOption, numberOption, progress } from './lib/cli.js';
@@ -9,7 +11,7 @@ import { loadOn } from './lib/remote.js';
 import { installed, isApilb, labelOf } from './lib/subjects.js';
 
 /** A row's `run(lab)` gives records by subject, which its `checks` judge. One that is `long` takes over a minute. */
-const ROWS = { ...OUTAGES, ...NEW_CONNECTIONS, ...PROBES };
+const ROWS = { ...OUTAGES, ...OPEN_CONNECTIONS, ...NEW_CONNECTIONS, ...CERTIFICATES, ...PROBES };
 const MAX_CLIENT_LAG_MS = 250;
 
 const definition = {

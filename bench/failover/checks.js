@@ -24,11 +24,20 @@ export function failureCount({ requests }) {
   return { what: 'New requests that fail', text: `${length} of ${requests.length}`, brief: String(length) };
 }
 
-export const noneFail = (seen) => ({
+export const atMostFail = (most) => (seen) => ({
   ...failureCount(seen),
-  target: '0',
-  met: failures(seen.requests).length === 0,
+  target: most === 0 ? '0' : `≤ ${Math.floor(most)}`,
+  met: seen.requests.length > 0 && failures(seen.requests).length <= most,
 });
+
+export const noneFail = atMostFail(0);
+
+export function fewerFailLater({ requests, faultMs }) {
+  const later = requests.filter(({ startedAt }) => startedAt > faultMs / 2);
+  const { length } = failures(later);
+  const text = `${length} of ${later.length}`;
+  return { what: 'Failures in the second half', target: '≤ 1 in 6', text, met: length <= later.length / 6 };
+}
 
 /** The two streams of requests meet the outage's edges at different moments, hence the margin. */
 export function noMoreFailuresThanDirect(seen, { direct }) {
@@ -105,6 +114,19 @@ export const leavesReadyWithin =
       ...within(what, left.startedAt, limitMs),
       text: `${seconds(left.startedAt)}: ${left.backends[0].reason}`,
       brief: `unready ${seconds(left.startedAt)}`,
+    };
+  };
+
+export const endsOut =
+  (cause) =>
+  ({ statuses }) => {
+    const { state, reason } = statuses?.at(-1).backends[0] ?? {};
+    const met = state === 'unready' && cause.test(reason);
+    return {
+      what: 'Its state',
+      target: 'unready, with the cause',
+      text: state ? `${state}: ${reason}` : '–',
+      met,
     };
   };
 

@@ -6,6 +6,8 @@ import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Connection } from './connection.js';
 
+export { verifyWith } from './connection.js';
+
 const HANDSHAKE_MS = 10_000; // As in client-go.
 const ANSWER_MS = 5000;
 const STORM_ANSWER_MS = 20_000;

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import http2 from 'node:http2';
 import { connect, createSecureContext } from 'node:tls';
 
@@ -8,6 +9,14 @@ export const TLS_OPTIONS = { secureContext: createSecureContext({ ca: [] }), rej
 // Go's ClientHello carries a post-quantum key share and needs two packets. These names make ours as long.
 const ALPNProtocols = ['h2', ...[...'abcde'].map((letter) => letter.repeat(250))];
 
+let trust = TLS_OPTIONS;
+
+/** Later connections verify against the CA in this file, or without one, don't. */
+export function verifyWith(caFile) {
+  const secureContext = caFile && createSecureContext({ ca: readFileSync(caFile) });
+  trust = caFile ? { secureContext, servername: 'api.infra.local' } : TLS_OPTIONS;
+}
+
 /** One HTTP/2 connection to an apiserver, as client-go makes, but with no retries and no pings. */
 export class Connection {
   #session;
@@ -17,7 +26,7 @@ export class Connection {
   constructor(address, token) {
     this.#authorization = `Bearer ${token}`;
     const [host, port] = address.split(':');
-    const createConnection = () => connect({ ...TLS_OPTIONS, ALPNProtocols, host, port: Number(port) });
+    const createConnection = () => connect({ ...trust, ALPNProtocols, host, port: Number(port) });
     this.#session = http2.connect(`https://${address}`, { createConnection });
     for (const event of ['error', 'close']) this.#session.on(event, () => (this.closedAt ??= Date.now()));
   }

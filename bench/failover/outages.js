@@ -148,7 +148,7 @@ export const OUTAGES = {
     label: 'Shuts down over 70 s, with writers',
     long: true,
     run: longShutdown,
-    checks: [check.noneFail, check.writesFinish, check.freedWithin(62_000), check.othersUntouched],
+    checks: [check.noneFail, check.writesFinish, check.freedWithin(20_000), check.othersUntouched],
   },
   'lone-etcd': {
     label: 'Loses etcd',

@@ -1,11 +1,10 @@
 // Rows in which probes mislead: a master fails them yet serves, or freezes while the others look unwell.
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { existingHost } from '../lib/network.js';
 import { localPlace } from '../lib/place.js';
 import { loadOn } from '../lib/remote.js';
 import * as check from './checks.js';
-import { addressOf, freeze, SHIM, shimBefore, trial } from './trial.js';
+import { addressOf, freeze, misbehave, SHIM, shimBefore } from './trial.js';
 
 const PAST_DRAIN_MS = 65_000;
 const FREED_MS = 15_000;
@@ -23,13 +22,7 @@ function brokenReadyz(behaviour) {
       check.freedBetween(30_000, 62_000),
       check.othersUntouched,
     ],
-    async run(lab) {
-      const shim = await shimBefore(lab, lab.masters[0]);
-      return trial(lab, {
-        through: lab.masters.with(0, shim),
-        fault: () => Promise.all([shim.behave(behaviour), sleep(PAST_DRAIN_MS)]),
-      });
-    },
+    run: (lab) => misbehave(lab, behaviour, { ms: PAST_DRAIN_MS }),
   };
 }
 

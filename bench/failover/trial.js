@@ -4,7 +4,7 @@ import { isApilb, startSubject } from '../lib/subjects.js';
 
 export const OUTAGE_MS = 10_000;
 export const SHIM = new URL('shim.js', import.meta.url);
-const REQUESTS_PER_SECOND = 20;
+export const REQUESTS_PER_SECOND = 20;
 const WATCHES_PER_MASTER = 2;
 const FIRST_PROBES_MS = 1500;
 const LEAD_IN_MS = 3000;
@@ -35,11 +35,21 @@ export async function shimBefore({ cluster }, master, behaviour = 'ok', pair = c
  * Puts new balancers side by side under one fault, each with its own clients, and returns what they saw,
  * by subject. The fault is to the first master. `fault` lasts as long as the observation, and may call
  * `began()` to say when it took hold; `repair` follows the last request. The balancers dial `through`, and
- * `setup(name)` adds to their configs.
+ * `setup(name)` adds to their configs. In a `quiet` trial there are no new requests.
  */
 export async function trial(
   lab,
-  { through = lab.masters, watched = lab.masters, setup, direct, before, fault, repair },
+  {
+    through = lab.masters,
+    watched = lab.masters,
+    leadInMs = LEAD_IN_MS,
+    quiet,
+    setup,
+    direct,
+    before,
+    fault,
+    repair,
+  },
 ) {
   const { masters, place, clients, names } = lab;
   const backends = through.map(addressOf);
@@ -53,10 +63,11 @@ export async function trial(
   const watchedIps = watched.map(({ ip }) => ip);
   await Promise.all(targets.map((target) => clients('openWatches', target, watchedIps, WATCHES_PER_MASTER)));
   await before?.(balancers, targets);
-  await clients('startRequests', targets, REQUESTS_PER_SECOND);
-  await sleep(LEAD_IN_MS);
-
   let faultAt = Date.now();
+  if (!quiet) await clients('startRequests', targets, REQUESTS_PER_SECOND);
+  await sleep(leadInMs);
+  if (leadInMs > 0) faultAt = Date.now();
+
   await fault({ began: () => (faultAt = Date.now()) });
   const faultMs = Date.now() - faultAt;
   const { lagMs, ...records } = await clients('finish');
@@ -84,6 +95,16 @@ export async function trial(
   return Object.fromEntries(targets.map(seenBy));
 }
 
+/** A trial in which a shim before the first master takes up `behaviour` for `ms`. */
+export async function misbehave(lab, behaviour, { ms = OUTAGE_MS, initially, ...options } = {}) {
+  const shim = await shimBefore(lab, lab.masters[0], initially);
+  return trial(lab, {
+    ...options,
+    through: lab.masters.with(0, shim),
+    fault: () => Promise.all([shim.behave(behaviour), sleep(ms)]),
+  });
+}
+
 /** A trial in which `victim` is stopped for `ms`. */
 export function freeze(lab, { victim = lab.masters[0], ms = OUTAGE_MS, ...options } = {}) {
   return trial(lab, {
@@ -97,9 +118,10 @@ export function freeze(lab, { victim = lab.masters[0], ms = OUTAGE_MS, ...option
 }
 
 /** A trial in which the first master drops all packets, or those that `match` as in `Host.dropPackets`. */
-export function dropPackets(lab, match) {
+export function dropPackets(lab, match, options) {
   const [victim] = lab.masters;
   return trial(lab, {
+    ...options,
     async fault({ began }) {
       await victim.dropPackets(match);
       began();

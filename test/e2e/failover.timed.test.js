@@ -1,11 +1,14 @@
 // One cluster, and a balancer that is told only the masters' three ids. Each test brings on one fault.
 import { randomBytes } from 'node:crypto';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import t from 'tap';
 import { sleep, until } from './lab/wait.js';
 import { startBalancer } from './lab/balancer.js';
 import { startCluster } from './lab/cluster.js';
 import { startWatch, writesAndReads } from './lab/kubectl.js';
 import { startLoad } from './lab/load.js';
+import { createPki } from './lab/pki.js';
 import { startScheduler } from './lab/scheduler.js';
 
 // Well past the 5 s after which a master that alone had lost etcd would be evicted.
@@ -97,6 +100,10 @@ t.test('when etcd stalls for every master, no watch is cut', options, async (t) 
       await cluster.kubectl(['get', '--raw=/version']),
       /gitVersion/,
       'new clients still reach a master',
+    );
+    await until(
+      async () => /^Traffic still passes/.test(await balancer.headline()),
+      'the headline to say so',
     );
   } finally {
     cluster.etcd.kill('SIGCONT');
@@ -194,6 +201,37 @@ t.test('a master out of descriptors gets no new clients, and keeps those it has'
   t.equal(await balancer.closed(FORCED), forcedBefore, 'the balancer closed nothing');
 });
 
+t.test(
+  "a master with another CA's certificate fails a few kubectl calls, and then none",
+  options,
+  async (t) => {
+    const [master] = cluster.masters;
+    const { server } = await createPki(
+      join(cluster.dir, 'foreign'),
+      ['api.infra.local', master.hostName],
+      'ecdsa',
+    );
+    const { cert, key } = cluster.pki.server;
+    const own = { cert: readFileSync(cert), key: readFileSync(key) };
+    // The apiserver follows these files, so it alone gets a copy of its own.
+    const files = { cert: join(cluster.dir, 'm1.crt'), key: join(cluster.dir, 'm1.key') };
+    const show = (pair) => Object.keys(files).forEach((part) => writeFileSync(files[part], pair[part]));
+    show(own);
+    await master.stop();
+    await master.start([`--tls-cert-file=${files.cert}`, `--tls-private-key-file=${files.key}`]);
+    await balancer.allReady();
+    t.teardown(() => show(own));
+    show({ cert: readFileSync(server.cert), key: readFileSync(server.key) });
+    await until(() => master.get('/version').then(() => false, Boolean), 'the apiserver to show it');
+
+    let failed = 0;
+    for (let i = 0; i < 30; i++) await kubectl(['get', '--raw=/version']).catch(() => failed++);
+    t.ok(failed <= 5, `${failed} of 30 failed`);
+    t.match(await balancer.backend('m1'), { state: 'unready', reason: /^clients refuse its certificate/ });
+    t.match(await balancer.headline(), '2 of 3 masters usable; m1 is showing a bad certificate');
+  },
+);
+
 t.test('no write fails during a rolling restart', options, async (t) => {
   const failures = [];
   let written = 0;
@@ -226,4 +264,9 @@ t.test('kubectl works until the last master', options, async (t) => {
   t.ok(await readsLarge(), 'a large object arrives whole from the last master');
   const states = async () => (await balancer.status()).backends.map(({ state }) => state).join();
   await until(async () => (await states()) === 'down,down,ready', 'the status to show both losses');
+  t.match(await balancer.headline(), '1 of 3 masters usable; m1 and m2 are down');
+
+  await cluster.masters[2].stop();
+  await t.rejects(kubectl(['get', '--raw=/version']));
+  t.match(await balancer.headline(), 'No master can be reached');
 });

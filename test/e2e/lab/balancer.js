@@ -20,6 +20,7 @@ export async function startBalancer(cluster, host, config) {
       return until(() => !isRunning(child));
     },
     status,
+    headline: async () => (await host.run(process.execPath, [BIN, 'status'])).split('\n')[0],
     backend: async (name) => (await status()).backends.find((backend) => backend.name === name),
 
     /** How many connections have ended for a reason that matches the pattern. */
