@@ -5,10 +5,11 @@ import { descriptorLimit, fitConnections } from '../../proxy/limits.ts';
 import { spliceProblem } from '../../transport/select.ts';
 import { checkCaInUse, checkCredentials, compareAuthorities, type ClientNames } from './certificates.ts';
 import { about, type Finding } from './finding.ts';
+import { checkIntercept } from './intercept.ts';
 import { examine, type Context, type Visit } from './master.ts';
 import { cachedMembers, listedMembers, resolveMembers, type Found } from './members.ts';
 import { checkPorts } from './ports.ts';
-import { checkIntercept, type Running } from './running.ts';
+import type { Running } from './running.ts';
 import { checkService } from './services.ts';
 
 /** `problem` is why the splice engine can't be used, if it can't. */
@@ -104,7 +105,7 @@ export async function diagnose(config: Config, running?: Running): Promise<Findi
     ...findings,
     ...compareAuthorities(shaken, reading.ca !== null),
     ...(await Promise.all(config.services.map((service) => checkService(service, config, members)))).flat(),
-    await checkIntercept(),
+    ...(await checkIntercept()),
   ];
   // A master's addresses mostly say the same.
   return [...new Map(all.map((finding) => [JSON.stringify(finding), finding])).values()];
