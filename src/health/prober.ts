@@ -124,7 +124,7 @@ export class Prober {
   #gapMs(draw: number): number {
     const { lostProbe, verdict, passes, failures } = this.#master.health[EVIDENCE];
     // If a probe has vanished, the next one shows whether new connections work, and clients may be waiting on that.
-    if (lostProbe?.replaced === false) return 0;
+    if (lostProbe?.replaced === false) return HURRIED_GAP_MS;
     const settled = isUsable(verdict) ? failures === 0 : verdict !== 'unknown' && passes === 0;
     const { settings, leastIntervalMs } = this.#options;
     // A wide jitter spreads out the many probes that all began together.
