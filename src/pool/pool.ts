@@ -4,20 +4,15 @@ import type { Clock, Timer } from '../base/clock.ts';
 import type { Endpoint } from '../base/endpoint.ts';
 import type { Config } from '../config/types.ts';
 import type { Member } from '../discovery/member.ts';
-import { findObjection, findRefusal } from '../health/certificates.ts';
 import type { ClientEvent } from '../health/clients.ts';
-import { decide, isLeaving, isPending, type Action } from '../health/eviction.ts';
 import type { Situation } from '../health/master.ts';
-import { Prober } from '../health/prober.ts';
 import { decideReplay, isLastResort, type LastChance } from '../health/replay.ts';
 import type { ProbeConnection } from '../health/result.ts';
-import { allAreBusy } from '../health/witness.ts';
 import type { BackendStatus } from '../model/backend.ts';
 import type { Observer } from '../model/events.ts';
 import { Backend, type Connection } from './backend.ts';
 import { choose } from './choose.ts';
 import { DrainOrders, findNamed, type DrainOrder } from './drain-orders.ts';
-import { Drain } from './drain.ts';
 import { affinity } from './hashing.ts';
 import { LoopGuard } from './loop-guard.ts';
 import { markNear } from './nearest.ts';
@@ -25,6 +20,7 @@ import { PoolLog } from './pool-log.ts';
 import { Rebalancer } from './rebalancer.ts';
 import { counterpart, isSameServer, keepFallbacks, nameRemoved, reconcile } from './reconcile.ts';
 import { restore, snapshot, type BackendSnapshot } from './snapshot.ts';
+import { Supervisor } from './supervisor.ts';
 
 /** How often the pool is reviewed while a connection may be about to be cut, and otherwise. */
 const BUSY_REVIEW_MS = 50;
@@ -69,7 +65,7 @@ export class Pool {
   readonly #rebalancer: Rebalancer;
   readonly #orders = new DrainOrders();
   readonly #loops = new LoopGuard();
-  readonly #probers = new Map<Backend, Prober>();
+  readonly #supervisor: Supervisor;
   readonly #followers = new Set<Pool>();
   /** Each backend's counterpart in the default service, once it has been looked for. */
   readonly #twins = new Map<Backend, Backend | undefined>();
@@ -85,6 +81,14 @@ export class Pool {
     this.#options = options;
     this.#log = new PoolLog(options.clock, options.logger);
     this.#rebalancer = new Rebalancer(options.random);
+    this.#supervisor = new Supervisor({
+      ...options,
+      log: this.#log,
+      settings: () => this.policy,
+      leastIntervalMs: () => this.#leastIntervalMs(),
+      situation: (backend, now) => this.#situation(backend, now),
+      observed: (backend) => this.#reviewOne(backend),
+    });
     if (options.leader) options.leader.#followers.add(this);
   }
 
@@ -177,7 +181,7 @@ export class Pool {
     const situation = this.#situation(backend);
     const actions = decideReplay(situation, since);
     if (actions === 'replay') return true;
-    for (const action of actions) this.#act(action, backend, situation.now);
+    for (const action of actions) this.#supervisor.act(action, backend, situation.now);
     return false;
   }
 
@@ -210,8 +214,7 @@ export class Pool {
     if (leader) leader.#followers.delete(this);
     this.#closed = true;
     this.#nextReview?.timer.cancel();
-    for (const prober of this.#probers.values()) prober.close();
-    this.#probers.clear();
+    this.#supervisor.watch([]);
   }
 
   /** Takes the list that `next` gives, which may rename backends. Each has a prober for as long as it is listed. */
@@ -219,12 +222,7 @@ export class Pool {
     const namesBefore = this.#backends.map(({ name }) => name);
     this.#backends = next();
     for (const pool of [this, ...this.#followers]) pool.#twins.clear();
-    for (const [backend, prober] of this.#probers) {
-      if (this.#backends.includes(backend)) continue;
-      prober.close();
-      this.#probers.delete(backend);
-    }
-    for (const backend of this.#backends) if (!this.#probers.has(backend)) this.#addProber(backend);
+    this.#supervisor.watch(this.#backends);
     const names = new Set(this.#backends.map(({ name }) => name));
     for (const name of namesBefore) if (!names.has(name)) this.#options.observer.forgot(name);
   }
@@ -239,23 +237,8 @@ export class Pool {
 
   #startProbing(): void {
     this.#checkLoops();
-    for (const prober of this.#probers.values()) prober.schedule();
+    this.#supervisor.schedule();
     this.#review();
-  }
-
-  #addProber(backend: Backend): void {
-    const prober = new Prober(backend, {
-      ...this.#options,
-      settings: () => this.policy,
-      leastIntervalMs: () => this.#leastIntervalMs(),
-      situation: () => this.#situation(backend),
-      observed: (result, ms = 0) => {
-        if (result?.kind === 'local') this.#log.shortage(result.reason);
-        else if (result) this.#options.observer.probed(backend.name, ms, result.kind === 'good');
-        this.#reviewOne(backend);
-      },
-    });
-    this.#probers.set(backend, prober);
   }
 
   #leastIntervalMs(): number {
@@ -268,10 +251,7 @@ export class Pool {
   /** Returns whether a backend has gained or lost all its addresses. */
   #checkLoops(): boolean {
     const changed = this.#loops.check(this.#backends, this.clock.now());
-    for (const backend of changed) {
-      this.#probers.get(backend)?.close();
-      this.#probers.get(backend)?.schedule();
-    }
+    for (const backend of changed) this.#supervisor.restart(backend);
     return changed.length > 0;
   }
 
@@ -312,14 +292,7 @@ export class Pool {
   }
 
   #applyRules(backend: Backend, now: number): void {
-    const situation = this.#situation(backend, now);
-    backend.drain = isLeaving(situation)
-      ? (backend.drain ?? new Drain(now, this.#options.random))
-      : undefined;
-    for (const action of decide(situation)) this.#act(action, backend, now);
-    backend.drain?.pause(now);
-    this.#probers.get(backend)?.fresh.poll(now, allAreBusy(this.#backends, now));
-    if (isPending(situation)) this.#reviewWithin(BUSY_REVIEW_MS, now);
+    if (this.#supervisor.applyRules(backend, now)) this.#reviewWithin(BUSY_REVIEW_MS, now);
   }
 
   #tell(): void {
@@ -342,50 +315,7 @@ export class Pool {
     const configured = backend.member.drain ? (backend.drainedSince ?? new Date().toISOString()) : undefined;
     backend.drainedSince = this.#orders.since(backend) ?? twin?.drainedSince ?? configured;
     backend.silentElsewhere = twin?.silentSince !== undefined;
-
-    const situation = this.#situation(backend, now);
-    const reason = findRefusal(situation);
-    if (reason !== undefined) backend.health.observe({ type: 'certificate-refused', reason }, now);
-    backend.health.observe({ type: 'certificate-compared', objection: findObjection(situation) }, now);
-
-    const from = backend.state;
-    backend.sampleTraffic(now);
-    backend.settle(now);
-    if (backend.state !== from)
-      this.#options.observer.stateChanged(backend.name, from, backend.state, backend.reason);
-    this.#log.state(backend);
-  }
-
-  #act(action: Action, backend: Backend, now: number): void {
-    switch (action.type) {
-      case 'ping':
-        return this.#probers.get(backend)?.ping();
-      case 'stop-pings':
-        return this.#probers.get(backend)?.stopPings();
-      case 'probe':
-        return this.#probers.get(backend)?.hurry(action.since);
-      case 'flows-settled':
-        return backend.health.observe(action, now);
-      case 'seek-witness':
-        for (const [other, prober] of this.#probers)
-          if (other !== backend && other.usable) prober.hurry(action.since);
-        return;
-      case 'shake-hands':
-        for (const [other, { fresh }] of this.#probers) if (action.with.includes(other)) fresh.hurry(now);
-        return;
-      case 'drain':
-        return backend.drain?.advance(backend.connections, action.ms, now);
-      case 'evict': {
-        const { reason, why, only } = action;
-        const verdict = reason === 'evicted_silent' ? 'silent' : 'unready';
-        if (!only) backend.health.observe({ type: 'evicted', verdict, reason: why }, now);
-        this.#settle(backend, now);
-        const connections = [...backend.connections].filter((each) => only?.has(each) ?? true);
-        this.#log.evicted(backend, reason, why, connections.length);
-        this.#options.observer.evicted(backend.name, reason, connections.length, why);
-        for (const connection of connections) connection.cut(reason);
-      }
-    }
+    this.#supervisor.settle(backend, now);
   }
 
   /** Forgets removed backends, and their drains, once they are neither needed nor in use. */
