@@ -62,13 +62,13 @@ export function keepAccess(
   out: Translation,
   at: Place,
   subject: string,
-  named: readonly string[],
+  named: ReadonlySet<string>,
   admits: Admits,
 ): void {
-  if (named.length > MAX_NAMED_RANGES)
+  if (named.size > MAX_NAMED_RANGES)
     return out.refuse(at, subject, `more than the limit of ${MAX_NAMED_RANGES} addresses in access rules`);
   const ranges: Range[] = [];
-  for (const written of new Set(named)) {
+  for (const written of named) {
     const cidr = parseCidr(written);
     if (cidr === undefined)
       return out.refuse(

@@ -10,6 +10,9 @@ export const REFUSED = {
   routing: 'routing by anything but the port is not supported; give each backend a port of its own',
   access:
     "access rules can ask only about the client's address, given in the rule or in a readable file, and the port; for the rest, use the firewall",
+  httpAccess:
+    'access rules for HTTP are not supported; in mode tcp, write them with "tcp-request connection reject"',
+  monitorAccess: 'a monitor answers anyone; remove it, or listen on a narrower address',
   proxyProtocol: 'the PROXY protocol is not supported, and the apiserver does not speak it; remove it',
   source: 'choosing the source address, interface or namespace is not supported; remove it, and use a route',
   notTcp: 'only TCP over IPv4 and IPv6 is supported; use an IP address and a TCP port',

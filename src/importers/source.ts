@@ -67,8 +67,7 @@ export async function readSource(
   if (!first) throw new ConfigError(`${path}: this is a folder with no .cfg file in it; expected a file`);
   const text = files.map((each) => each.text).join('\n');
   const expected = flags.startLine?.format ?? formatByName(first.file);
-  if (expected !== 'apilb' && !/^[ \t]*[^\s#]/m.test(text))
-    throw emptyFile(first.file, expected);
+  if (expected !== 'apilb' && !/^[ \t]*[^\s#]/m.test(text)) throw emptyFile(first.file, expected);
   const format = formatOf(text);
   if (flags.startLine?.onlyNginx && format !== 'nginx')
     throw new ConfigError(

@@ -241,6 +241,7 @@ t.test('a health frontend keeps its port, however it is written', async (t) => {
     ['monitor fail if { nbsrv(api) eq 1 }', 'a least number of servers'],
     ['monitor fail if { nbsrv(api) lt 1 } { nbsrv(b) lt 1 }', 'a least number of servers'],
     ['monitor fail if { connslots(api) lt 1 }', 'with a condition on nbsrv'],
+    ['tcp-request connection reject unless LOCALHOST', 'a monitor answers anyone'],
     ['monitor fail if { nbsrv(gone) lt 1 }', 'counts the servers of "gone"'],
     ['http-request deny if { path /x }\nhttp-request return', "can't leave out one of the paths"],
   ])
@@ -261,6 +262,7 @@ t.test('what would change the meaning is refused by name, with its line', async 
     ['mode http', '3: mode http: HTTP routing'],
     ['http-request set-header a b', '3: http-request set-header: HTTP routing'],
     ['use_backend b if { req.ssl_sni a }', '3: use_backend: routing by'],
+    ['http-request deny if LOCALHOST', '3: http-request deny: access rules for HTTP'],
     ['use-server a if TRUE', '3: use-server: routing by'],
     [
       'tcp-request connection reject if { src_conn_rate gt 9 }',

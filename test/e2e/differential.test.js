@@ -27,9 +27,19 @@ const isGood = ({ status }) => status >= 200 && status < 300;
 function compareMonitor(t, name, theirs, ours, notes) {
   for (const state of ['answers', 'answersAlone']) {
     // A path that apilb says it doesn't serve is left out, and so is which refusal a stranger gets.
-    const asked = Object.keys(theirs.answers).filter((request) => !notes.includes(`location ${request.split(' ')[1].replace(/more$/, '')}: ignored`));
-    const met = (side) => asked.map((request) => `${request}: ${isGood(side.answers?.[request] ?? {}) ? side[state][request].status : 'no'}`);
-    t.same(met(ours), met(theirs), `${name}: the monitor's ${state === 'answers' ? 'answers' : 'answers with no server left'}`);
+    const asked = Object.keys(theirs.answers).filter(
+      (request) => !notes.includes(`location ${request.split(' ')[1].replace(/more$/, '')}: ignored`),
+    );
+    const met = (side) =>
+      asked.map(
+        (request) =>
+          `${request}: ${isGood(side.answers?.[request] ?? {}) ? side[state][request].status : 'no'}`,
+      );
+    t.same(
+      met(ours),
+      met(theirs),
+      `${name}: the monitor's ${state === 'answers' ? 'answers' : 'answers with no server left'}`,
+    );
   }
   // HAProxy's own page and an empty body are "ok" in apilb.
   for (const [request, answer] of Object.entries(theirs.answers)) {
@@ -43,10 +53,14 @@ t.jobs = 6;
 for (const file of readdirSync(FOLDER)) {
   t.test(file, { timeout: 600_000 }, async (t) => {
     const command = [...OWN_NAMESPACES, 'sh', '-ec', SET_UP, process.execPath, OBSERVE, join(FOLDER, file)];
-    const { original, apilb, failovers, windowMs } = JSON.parse(await run('unshare', command, { timeoutMs: 590_000 }));
+    const { original, apilb, failovers, windowMs } = JSON.parse(
+      await run('unshare', command, { timeoutMs: 590_000 }),
+    );
     if (!t.same([original.refused, apilb.refused], [undefined, undefined], 'both accept it')) return;
 
-    const served = Object.keys(original.ports).filter((name) => !apilb.log.includes(`:${name.split(' ')[1]} is not served`));
+    const served = Object.keys(original.ports).filter(
+      (name) => !apilb.log.includes(`:${name.split(' ')[1]} is not served`),
+    );
     t.same(Object.keys(apilb.ports).sort(), served.sort(), 'the same addresses are open');
     for (const name of served) {
       const [theirs, ours = {}] = [original.ports[name], apilb.ports[name]];
@@ -57,7 +71,11 @@ for (const file of readdirSync(FOLDER)) {
       t.same(ours.admitted, theirs.admitted, `${name}: the same clients get in`);
       t.equal(ours.port, theirs.port, `${name}: it leads to port ${theirs.port}`);
       // Each program has its own hash, so a client that keeps to one server may keep to another.
-      if (theirs.servers.length === 1 && /source|stick on|hash /.test(readFileSync(join(FOLDER, file), 'utf8'))) t.equal(ours.servers?.length, 1, `${name}: a client keeps its server`);
+      if (
+        theirs.servers.length === 1 &&
+        /source|stick on|hash /.test(readFileSync(join(FOLDER, file), 'utf8'))
+      )
+        t.equal(ours.servers?.length, 1, `${name}: a client keeps its server`);
       else t.same(ours.servers, theirs.servers, `${name}: a client reaches ${theirs.servers.join(', ')}`);
     }
     for (const { port, fault, original, apilb } of failovers) {

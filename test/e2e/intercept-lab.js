@@ -88,14 +88,23 @@ export async function startPodLab(t, masters) {
   }
 
   function startIntercept(service) {
-    const child = cluster.node.spawn(process.execPath, [BIN, 'intercept', service], { log: `intercept-${runs++}` });
-    return Object.assign(child, { exited: once(child, 'exit'), log: () => readFileSync(child.logFile, 'utf8') });
+    const child = cluster.node.spawn(process.execPath, [BIN, 'intercept', service], {
+      log: `intercept-${runs++}`,
+    });
+    return Object.assign(child, {
+      exited: once(child, 'exit'),
+      log: () => readFileSync(child.logFile, 'utf8'),
+    });
   }
 
   /** What doctor finds of intercept, a line for each address. */
   async function doctorSays() {
-    const stdout = await cluster.node.run(process.execPath, [BIN, 'doctor', '--json']).catch((error) => error.stdout);
-    return JSON.parse(stdout).findings.filter(({ check }) => check === 'intercept').map(({ message }) => message);
+    const stdout = await cluster.node
+      .run(process.execPath, [BIN, 'doctor', '--json'])
+      .catch((error) => error.stdout);
+    return JSON.parse(stdout)
+      .findings.filter(({ check }) => check === 'intercept')
+      .map(({ message }) => message);
   }
   return { cluster, pod, request, watch, startIntercept, doctorSays };
 }

@@ -30,7 +30,8 @@ async function intercepting(t) {
   return stop;
 }
 
-const allPass = async () => (await Promise.all(SERVICES.map((service) => request(service)))).every(({ ok }) => ok);
+const allPass = async () =>
+  (await Promise.all(SERVICES.map((service) => request(service)))).every(({ ok }) => ok);
 
 await t.test("both versions of nft read its rules, also where they replace a newer nft's", async (t) => {
   // What an earlier release left on a node with the newer nft.
@@ -42,8 +43,14 @@ await t.test("both versions of nft read its rules, also where they replace a new
   t.ok(await allPass());
   for (const nft of [OLD_NFT, NEW_NFT]) {
     const ruleset = await rulesetBy(nft);
-    t.match(ruleset, 'ip daddr 10.98.0.1 tcp dport 443 meta protocol @lease counter dnat to 169.254.164.43:6444');
-    t.match(ruleset, 'ip6 daddr fd98::1 tcp dport 443 meta protocol @lease counter dnat to [fd61:7069:6c62::6443]:6444');
+    t.match(
+      ruleset,
+      'ip daddr 10.98.0.1 tcp dport 443 meta protocol @lease counter dnat to 169.254.164.43:6444',
+    );
+    t.match(
+      ruleset,
+      'ip6 daddr fd98::1 tcp dport 443 meta protocol @lease counter dnat to [fd61:7069:6c62::6443]:6444',
+    );
     t.match(await node.run(nft, ['--json', 'list', 'sets', 'ip']), '"lease"', 'as kube-proxy lists them');
   }
   t.notMatch(await node.run('ip', ['address']), 'fd61', 'no interface has its IPv6 address');
@@ -56,7 +63,11 @@ await t.test("it starts, stops and is undone beside a newer nft's set", async (t
   const stop = await intercepting(t);
   t.ok(await allPass());
   await stop();
-  t.notMatch(await node.run(NEW_NFT, ['list', 'set', 'ip', 'apilb', 'lease']), 'elements', 'the lease has ended');
+  t.notMatch(
+    await node.run(NEW_NFT, ['list', 'set', 'ip', 'apilb', 'lease']),
+    'elements',
+    'the lease has ended',
+  );
   await undo();
   t.equal(await rulesetBy(NEW_NFT), before);
   t.match(await doctorSays(), [/^it is off/]);
@@ -78,19 +89,32 @@ const proxyFirst = (hook) =>
 await t.test('doctor judges by where connections arrive', async (t) => {
   await intercepting(t);
   // The earlier requests' sockets would count as pods that have just been connected.
-  await until(async () => !/10\.97\.0\.2|fd97::2/.test(await node.run('ss', ['-Htan'])), 'old sockets to go', 90_000, 500);
+  await until(
+    async () => !/10\.97\.0\.2|fd97::2/.test(await node.run('ss', ['-Htan'])),
+    'old sockets to go',
+    90_000,
+    500,
+  );
   const twice = (pattern) => [pattern, pattern];
 
   await proxyFirst('prerouting');
   for (const service of SERVICES) await watch(t, service);
-  t.match(await doctorSays(), twice(/arrive at apilb, but no pod is connected/), "where pods' packets are taken first");
+  t.match(
+    await doctorSays(),
+    twice(/arrive at apilb, but no pod is connected/),
+    "where pods' packets are taken first",
+  );
 
   await node.run(OLD_NFT, ['delete table inet cni']);
   for (const service of SERVICES) await watch(t, service);
   t.match(await doctorSays(), [/^it is in effect.*10\.97\.0\.2/, /^it is in effect.*fd97::2/]);
 
   await proxyFirst('output');
-  t.match(await doctorSays(), twice(/^it isn't in effect: a connection to \S+ did not arrive at apilb/), 'where every new socket is');
+  t.match(
+    await doctorSays(),
+    twice(/^it isn't in effect: a connection to \S+ did not arrive at apilb/),
+    'where every new socket is',
+  );
 });
 
 t.test('without privilege, it says what it needs', async (t) => {

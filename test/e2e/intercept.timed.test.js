@@ -82,7 +82,11 @@ const balancer = await startBalancer(cluster, node, `${BALANCER_CONFIG}backends:
 await startKubeProxy();
 
 await t.test('traffic follows intercept and leaves when it is killed, and the undo is whole', async (t) => {
-  const state = async () => [await ruleset(), await node.run('ip', ['address', 'show', 'lo']), await node.run('ip', ['-6', 'route', 'show', 'table', 'local', 'dev', 'lo'])];
+  const state = async () => [
+    await ruleset(),
+    await node.run('ip', ['address', 'show', 'lo']),
+    await node.run('ip', ['-6', 'route', 'show', 'table', 'local', 'dev', 'lo']),
+  ];
   const before = await state();
   t.equal(await paths(), 'kube-proxy,kube-proxy');
   t.match(await doctorSays(), [/^it is off/]);

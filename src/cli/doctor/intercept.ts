@@ -4,12 +4,13 @@ import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { endianness } from 'node:os';
-import { formatEndpoint, isOwnAddress, type Endpoint } from '../../base/endpoint.ts';
+import { formatEndpoint, type Endpoint } from '../../base/endpoint.ts';
 import { errorCode } from '../../base/errors.ts';
 import { ipFromBytes } from '../../base/ip-bytes.ts';
 import { INTERCEPT_ADDRESSES, isLocal } from '../intercept/address.ts';
 import { fetchReport } from '../intercept/report.ts';
 import { about, type Finding } from './finding.ts';
+import { isOnThisHost } from './running.ts';
 
 const TIMEOUT_MS = 3000;
 const TCP_LISTEN = '0A';
@@ -34,7 +35,8 @@ async function clientsAt(address: string): Promise<Endpoint[]> {
 
 async function checkAddress(address: string): Promise<Finding> {
   const report = about('intercept', 'intercept');
-  const { service, problem = '"apilb intercept" is not running' } = (await fetchReport(address)) ?? {};
+  const { service, problem = '"apilb intercept" is not running, or is stuck' } =
+    (await fetchReport(address)) ?? {};
   if (!service || problem !== null) {
     return report.warning(
       `it isn't in effect at ${address}, so pods use kube-proxy: ${problem ?? ''}`,
@@ -54,7 +56,7 @@ async function checkAddress(address: string): Promise<Finding> {
         OTHER_PROXY,
       );
     const hosts = [...new Set(clients.map(({ host }) => host))];
-    const pods = hosts.filter((host) => !isOwnAddress({ host, port: 1 }, [{ host: '::', port: 1 }]));
+    const pods = hosts.filter((host) => !isOnThisHost(host));
     if (pods.length > 0)
       return report.ok(
         `it is in effect: pods are connected to ${target} through apilb, ${pods[0] ?? ''} for one`,

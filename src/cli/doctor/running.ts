@@ -1,13 +1,10 @@
-import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
-import { connect } from 'node:net';
 import { basename } from 'node:path';
 import { isOwnAddress } from '../../base/endpoint.ts';
 import { dialledHost } from '../../config/address.ts';
 import type { Config } from '../../config/types.ts';
 import { isUsable } from '../../model/backend.ts';
 import type { Status } from '../../model/status.ts';
-import { INTERCEPT_ADDRESSES, LEASE_PORT } from '../intercept/rules.ts';
 import { fetchStatus } from '../remote/client.ts';
 import { about, type Finding } from './finding.ts';
 
@@ -98,23 +95,4 @@ function checkRunningConfig({ lastGoodConfig, lastReload }: Running): Finding[] 
       remedy,
     ),
   ];
-}
-
-/** Needs no privilege: the rules forward one port of intercept's address only while they are in effect. */
-export async function checkIntercept(): Promise<Finding> {
-  const report = about('intercept', 'intercept');
-  const addresses = INTERCEPT_ADDRESSES.filter(isOnThisHost);
-  if (addresses.length === 0) return report.ok('it is off, so pods reach the masters through kube-proxy');
-  for (const host of addresses) {
-    const socket = connect({ host, port: LEASE_PORT });
-    const connected = await once(socket, 'connect', { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(
-      () => undefined,
-    );
-    socket.destroy();
-    if (connected) return report.ok(`it is in effect: pods reach the masters through apilb at ${host}`);
-  }
-  return report.warning(
-    `it isn't in effect, although ${addresses.join(' and ')} is on this host, so pods use kube-proxy`,
-    'Read the log of "apilb intercept", which says why, or start it. To remove it for good, run "apilb intercept --undo".',
-  );
 }

@@ -19,12 +19,10 @@ import {
   type Value,
 } from './netlink.ts';
 
-export { INTERCEPT_ADDRESSES };
-
 const TABLE = 'apilb';
 const LEASE = 'lease';
 /** A datagram to this port of intercept's address renews the lease. */
-export const LEASE_PORT = 9;
+const LEASE_PORT = 9;
 const LEASE_MS = 3000;
 /** kube-proxy's DNAT is at -100 in all its modes, and the first DNAT that matches wins. */
 const NAT_PRIORITY = -120;

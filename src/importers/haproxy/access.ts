@@ -65,7 +65,7 @@ export function accessDependsOnPort(proxies: readonly Section[]): boolean {
 
 /** Makes `allow` of the rules. If one that matters asks about anything else, they are left over, and so refused. */
 export function readAccess(out: Translation, frontend: Section, backend: Section): void {
-  const named: string[] = [];
+  const named = new Set<string>();
   const readTest: ReadTest<readonly string[]> = (fetch, values) => {
     if (fetch === 'dst_port') {
       const test = numberTest(values);
@@ -73,7 +73,7 @@ export function readAccess(out: Translation, frontend: Section, backend: Section
     }
     if (fetch !== 'src' || values.some((value) => value.startsWith('-'))) return undefined;
     const ranges = new Set(values.flatMap(rangesOf));
-    named.push(...ranges);
+    for (const range of ranges) named.add(range);
     return (holding) => holding.some((range) => ranges.has(range));
   };
 

@@ -18,8 +18,11 @@ const KNOWN = words(`
 /** Matched against a directive's first three words. */
 const REFUSALS: readonly (readonly [RegExp, string])[] = [
   [/^tcp-request \S+ expect-/, REFUSED.proxyProtocol],
-  [/^tcp-(request|response) \S+ (reject|silent-drop|close)|^block\b/, REFUSED.access],
-  [/^http-request (deny|reject|tarpit|auth|silent-drop)|^req(i?deny|i?allow|i?tarpit)\b/, REFUSED.access],
+  [/^tcp-(request|response) \S+ (reject|silent-drop|close)/, REFUSED.access],
+  [
+    /^http-request (deny|reject|tarpit|auth|silent-drop)|^req(i?deny|i?allow|i?tarpit)\b|^block\b/,
+    REFUSED.httpAccess,
+  ],
   [
     /^tcp-(request|response) (?!inspect-delay)\S+ (?!accept|capture|track-sc|set-var|set-log-level)/,
     REFUSED.routing,
@@ -133,7 +136,13 @@ export function vetLeftovers(out: Translation, proxy: Section): void {
   for (const directive of proxy.directives.filter((each) => !proxy.isTaken(each))) {
     const start = startOf(directive);
     const why = REFUSALS.find(([pattern]) => pattern.test(start))?.[1];
-    if (why !== undefined) out.refuse(directive, subjectOf(directive), why);
+    const isAccess = why === REFUSED.access || why === REFUSED.httpAccess;
+    if (why !== undefined)
+      out.refuse(
+        directive,
+        subjectOf(directive),
+        isAccess && out.role === 'monitor' ? REFUSED.monitorAccess : why,
+      );
     else if (directive.name.startsWith('$')) out.refuse(directive, directive.name, REFUSED.template);
     else if (!KNOWN.includes(directive.name)) out.refuseUnknown(directive, directive.name, KNOWN);
   }

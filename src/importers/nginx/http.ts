@@ -42,7 +42,7 @@ function answerOf(block: Block): Answer | undefined {
 function refuseAccessRules(out: Translation, lines: readonly Block[]): void {
   for (const line of lines) {
     if (/^(deny|auth_basic|auth_request)$/.test(line.name) && line.args[0] !== 'off')
-      out.refuse(line, line.name, 'a monitor answers anyone; remove it, or listen on a narrower address');
+      out.refuse(line, line.name, REFUSED.monitorAccess);
   }
 }
 

@@ -99,7 +99,7 @@ function readAccess(out: Translation, lines: readonly Block[]): void {
     out,
     denial,
     'deny',
-    ranges,
+    new Set(ranges),
     (holding) => rules.find(({ range }) => range === 'all' || holding.includes(range))?.line.name !== 'deny',
   );
 }

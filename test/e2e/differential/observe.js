@@ -35,7 +35,13 @@ function listenersOf(pid) {
   const dialled = { '*': ['198.18.0.1', '2001:2::1'], '0.0.0.0': ['198.18.0.1'], '[::]': ['2001:2::1'] };
   return sockets.flatMap((socket) => {
     const [, host, port] = /^(.*):(\d+)$/.exec(socket);
-    return (dialled[host] ?? [host.replace(/[[\]]/g, '')]).map((each) => ({ host: each, port: Number(port), name: `${each} ${port}` }));
+    // HAProxy also binds an address that its wildcard covers.
+    if (!dialled[host] && sockets.includes(`0.0.0.0:${port}`) && isIP(host) === 4) return [];
+    return (dialled[host] ?? [host.replace(/[[\]]/g, '')]).map((each) => ({
+      host: each,
+      port: Number(port),
+      name: `${each} ${port}`,
+    }));
   });
 }
 
@@ -60,20 +66,25 @@ async function withProgram([command, ...args], use) {
 async function askMonitor(listener) {
   const answers = {};
   for (const path of world.paths) {
-    for (const method of ['GET', 'OPTIONS']) answers[`${method} ${path}`] = await world.ask(listener, { path, method });
+    for (const method of ['GET', 'OPTIONS'])
+      answers[`${method} ${path}`] = await world.ask(listener, { path, method });
   }
   return answers;
 }
 
 /** Who gets in, which servers they reach, and whether each keeps to one. */
 async function survey(listener) {
-  const clients = listener.host === '::1' ? ['::1'] : world.clients.filter((address) => isIP(address) === isIP(listener.host));
+  const clients =
+    listener.host === '::1'
+      ? ['::1']
+      : world.clients.filter((address) => isIP(address) === isIP(listener.host));
   const first = await Promise.all(clients.map((from) => world.ask(listener, { from })));
   if (first.some(({ status }) => status)) return { answers: await askMonitor(listener) };
   const admitted = clients.filter((_, index) => first[index].server);
   const [from] = admitted;
   const again = [];
-  for (let count = 0; from && count < SPREAD; count++) again.push((await world.ask(listener, { from })).server);
+  for (let count = 0; from && count < SPREAD; count++)
+    again.push((await world.ask(listener, { from })).server);
   const servers = [...new Set(again)].sort();
   return { admitted, servers, port: first.find(({ server }) => server)?.server.split(' ')[1] };
 }
@@ -88,10 +99,12 @@ async function failOver(listener, from, fault) {
   let clear = 0;
   while (clear < CLEAR_RUN && lastHitMs < WINDOW_MS) {
     const atMs = performance.now() - start;
-    const timeoutMs = fault === 'dark' ? STUCK_MS : undefined;
+    // A stuck client goes on waiting, as a real one would, and so counts towards its server's load.
+    const answer = world.ask(listener, { from, timeoutMs: 2 * WINDOW_MS });
+    const met = fault === 'dark' ? Promise.race([answer, sleep(STUCK_MS, {})]) : answer;
     asked.push(
-      world.ask(listener, { from, timeoutMs }).then((met) => {
-        if ((met.server ?? server) === server) [lastHitMs, clear] = [Math.max(lastHitMs, atMs), 0];
+      met.then(({ server: reached = server }) => {
+        if (reached === server) [lastHitMs, clear] = [Math.max(lastHitMs, atMs), 0];
         else clear++;
       }),
     );
@@ -118,13 +131,26 @@ function observe(program) {
 await world.start();
 const [original, apilb] = [await observe(PROGRAMS.original), await observe(PROGRAMS.apilb)];
 const failovers = [];
-const faults = ['dark', ...(/httpchk/.test(world.text) ? ['unready'] : []), ...(/ca-file/.test(world.text) ? ['untrusted'] : [])];
+const faults = [
+  'dark',
+  ...(/httpchk/.test(world.text) ? ['unready'] : []),
+  ...(/ca-file/.test(world.text) ? ['untrusted'] : []),
+];
 // One address for each group of servers.
-const proxied = Object.values(apilb.ports ?? {}).filter(({ listener, admitted }) => admitted?.length > 0 && original.ports?.[listener.name]);
+const proxied = Object.values(apilb.ports ?? {}).filter(
+  ({ listener, admitted }) => admitted?.length > 0 && original.ports?.[listener.name],
+);
 for (const { listener, admitted } of new Map(proxied.map((each) => [each.port, each])).values()) {
   for (const fault of faults) {
     const time = (program) => withProgram(program, () => failOver(listener, admitted[0], fault));
-    failovers.push({ port: listener.port, fault, original: await time(PROGRAMS.original), apilb: await time(PROGRAMS.apilb) });
+    failovers.push({
+      port: listener.port,
+      fault,
+      original: await time(PROGRAMS.original),
+      apilb: await time(PROGRAMS.apilb),
+    });
   }
 }
-process.stdout.write(JSON.stringify({ original, apilb, failovers, windowMs: WINDOW_MS }), () => process.exit());
+process.stdout.write(JSON.stringify({ original, apilb, failovers, windowMs: WINDOW_MS }), () =>
+  process.exit(),
+);

@@ -30,7 +30,9 @@ function clientsFor(text) {
       ? [0, 1, 130].map((step) => address.replace(/\d+$/, (last) => (Number(last) + step) % 255 || 1))
       : address.replace(/:$/, ':1'),
   );
-  return unique([...OUTSIDERS, ...around]).filter((address) => isIP(address) && !/^(127\.|0\.|::1$)/.test(address));
+  return unique([...OUTSIDERS, ...around]).filter(
+    (address) => isIP(address) && !/^(127\.|0\.|::1$)/.test(address),
+  );
 }
 
 export class World {
@@ -40,24 +42,34 @@ export class World {
   constructor(file) {
     this.text = file.replace(/#.*/g, '');
     this.clients = clientsFor(this.text);
-    this.paths = unique(['/', ...(this.text.match(/(?<=(monitor-uri|location|path\w*)[ =~^]+)\/[\w/.-]*/g) ?? [])])
-      .flatMap((path) => [path, `${path}more`]);
+    this.paths = unique([
+      '/',
+      ...(this.text.match(/(?<=(monitor-uri|location|path\w*)[ =~^]+)\/[\w/.-]*/g) ?? []),
+    ]).flatMap((path) => [path, `${path}more`]);
   }
 
   async start() {
     const names = unique(this.text.match(/(?<=^\s*(server|proxy_pass)\b.*\s)[a-z][\w.-]*(?=:\d)/gim) ?? []);
-    const hosts = names.map((name, index) => `${name === 'localhost' ? '127.0.0.1' : `192.0.2.${100 + index}`} ${name}\n`);
+    const hosts = names.map(
+      (name, index) => `${name === 'localhost' ? '127.0.0.1' : `192.0.2.${100 + index}`} ${name}\n`,
+    );
     writeFileSync('/etc/hosts', `127.0.0.1 localhost\n${hosts.join('')}`);
     const ca = createCa();
     writeFileSync('/run/ca.crt', ca.cert);
     const [trusted, untrusted] = [ca, createCa()].map((each) => each.issue({ names: ['kubernetes'] }));
 
     process.setegid(OWN_GROUP);
-    const ports = unique((this.text.match(/(?<![\w.])\d{2,5}(?![\w.])/g) ?? []).map(Number)).filter((port) => port > 0 && port < FIRST_PORT);
+    const ports = unique((this.text.match(/(?<![\w.])\d{2,5}(?![\w.])/g) ?? []).map(Number)).filter(
+      (port) => port > 0 && port < FIRST_PORT,
+    );
     await Promise.all(ports.map((port, index) => this.#serve(port, FIRST_PORT + index, trusted, untrusted)));
-    const redirects = ports.map((port, index) => `meta skgid != ${OWN_GROUP} tcp dport ${port} dnat to :${FIRST_PORT + index}`);
+    const redirects = ports.map(
+      (port, index) => `meta skgid != ${OWN_GROUP} tcp dport ${port} dnat to :${FIRST_PORT + index}`,
+    );
     for (const family of ['ip', 'ip6'])
-      nft(`table ${family} world { chain dials { type nat hook output priority -100; ${redirects.join('; ')}; }; }`);
+      nft(
+        `table ${family} world { chain dials { type nat hook output priority -100; ${redirects.join('; ')}; }; }`,
+      );
     nft('table inet world { chain faults { type filter hook output priority 0; }; }');
   }
 
@@ -97,7 +109,9 @@ export class World {
       else if (faultOf(socket) === 'unready') response.statusCode = 500;
       response.end(response.statusCode === 200 ? 'ok' : 'no');
     });
-    const [good, bad] = [trusted, untrusted].map((pair) => createTlsServer(pair, (socket) => http.emit('connection', socket)));
+    const [good, bad] = [trusted, untrusted].map((pair) =>
+      createTlsServer(pair, (socket) => http.emit('connection', socket)),
+    );
     const server = createServer((socket) => {
       socket.on('error', () => {});
       socket.once('data', (bytes) => {
