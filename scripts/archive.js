@@ -7,6 +7,7 @@ import {
   existsSync,
   mkdirSync,
   mkdtempSync,
+  readdirSync,
   readFileSync,
   realpathSync,
   rmSync,
@@ -19,7 +20,15 @@ import { compile, root, tool, TOOLCHAINS } from './addon.js';
 
 const ARCH_OF_MACHINE = { 'Advanced Micro Devices X86-64': 'x64', AArch64: 'arm64' };
 const FILES = ['LICENSE', 'package.json', 'config.example.yaml', 'config.schema.json', 'deploy', 'docs'];
-const BUILT_FILES = ['dist/apilb.cjs', 'dist/THIRD-PARTY-NOTICES.txt'];
+const BUILT_FILE = /^(apilb.*\.(cjs|cache)|THIRD-PARTY-NOTICES\.txt)$/;
+/** Nothing depends on the builder's clock, account or umask. Root owns the files, and anyone can read them. */
+const SAME_EVERYWHERE = [
+  '--sort=name',
+  '--mtime=2000-01-01 00:00Z',
+  '--owner=root:0',
+  '--group=root:0',
+  '--mode=u+w,a+rX,go-w',
+];
 
 // The loader is called "apilb" because the kernel names the process after it. A link to the launcher that is
 // called haproxy or nginx takes that program's flags.
@@ -58,7 +67,8 @@ function findLibrary(name, prefix, arch) {
 function fill(folder, node, { arch, loader, needed }) {
   const copy = (from, to) => cpSync(from, join(folder, to), { recursive: true, dereference: true });
   const prefix = dirname(dirname(node));
-  for (const file of [...FILES, ...BUILT_FILES]) copy(join(root, file), file);
+  const built = readdirSync(join(root, 'dist')).filter((name) => BUILT_FILE.test(name));
+  for (const file of [...FILES, ...built.map((name) => `dist/${name}`)]) copy(join(root, file), file);
   const addon = compile((name) => join(folder, 'build/Release', name), arch);
 
   copy(node, 'runtime/node');
@@ -94,8 +104,7 @@ try {
   fill(join(stage, name), node, elf);
   const archive = resolve(values.out ?? '.', `${name}-linux-${elf.arch}.tgz`);
   mkdirSync(dirname(archive), { recursive: true });
-  // Whatever the builder's account and umask, root owns the files and the service's user can read them.
-  output('tar', '-czf', archive, '--owner=root:0', '--group=root:0', '--mode=a+rX,go-w', '-C', stage, name);
+  output('tar', '-czf', archive, ...SAME_EVERYWHERE, '-C', stage, name);
   console.log(archive);
 } catch (error) {
   console.error(`apilb: no archive was made: ${error.message}`);
