@@ -8,6 +8,7 @@ import { until } from '../test/support/wait.js';
 import { benchmark, listOption, numberOption, progress } from './lib/cli.js';
 import { boldIf, figure } from './lib/format.js';
 import { localPlace } from './lib/place.js';
+import { allowedCpus } from './lib/proc.js';
 import { loadOn } from './lib/remote.js';
 import { quantile } from './lib/stats.js';
 import { startSubject } from './lib/subjects.js';
@@ -17,20 +18,16 @@ const DOWNLOADS = 2;
 const SETTLE_MS = 1000;
 const RELEASE_WATCH_MS = 1000;
 const STATUS_DEADLINE_MS = 30_000;
+const STARVED_DEADLINE_MS = 300_000;
 const STATUS_GAP_MS = 100;
 const SETTINGS = { healthCheck: { type: 'tcp' }, timeouts: { shutdown: '100ms' } };
 
 const replacing = (stateDir) => ({ flags: ['--replace', '--state-dir', stateDir] });
 
-function untilStatus(address, holds) {
+function untilStatus(address, holds, deadlineMs = STATUS_DEADLINE_MS) {
   const read = async () =>
     json((await once(get({ ...address, path: '/status', agent: false }), 'response'))[0]);
-  return until(
-    () => read().then(holds, () => false),
-    `a status with ${holds}`,
-    STATUS_DEADLINE_MS,
-    STATUS_GAP_MS,
-  );
+  return until(() => read().then(holds, () => false), `a status with ${holds}`, deadlineMs, STATUS_GAP_MS);
 }
 
 /** One port, its master and its clients, for processes that replace each other. */
@@ -46,6 +43,7 @@ async function startSite() {
   let directories = 0;
   return {
     clients,
+    spawn: place.spawn,
     address: { host, port },
     adminAddress: { host, port: adminPort },
     start: (name, options) => startSubject(name, place, { ...setup, ...options }),
@@ -100,6 +98,33 @@ async function release(site, { old: bundle }) {
   return { longestMs };
 }
 
+/** An upgrade in which both processes get about 2% of a core, as the default pod does on a busy node. */
+async function starved(site, { connections }) {
+  const { clients, address, adminAddress } = site;
+  const cpu = allowedCpus().at(-1);
+  const options = { ...replacing(site.stateDir()), cpu, launcher: ['nice', '-n', '17'] };
+  const old = await site.start('splice', options);
+  await clients('keepOpen', address, connections, 0);
+  const hog = site.spawn('taskset', ['-c', String(cpu), 'sh', '-c', 'while :; do :; done']);
+  const successor = await site.start('splice', options);
+  await untilStatus(adminAddress, ({ pid }) => pid === successor.pid, STARVED_DEADLINE_MS);
+  const from = performance.now();
+  old.signal('SIGTERM');
+  await until(
+    () => old.readLog().includes('"stopped"'),
+    'the old process to end',
+    STARVED_DEADLINE_MS,
+    STATUS_GAP_MS,
+  );
+  const handoverMs = performance.now() - from;
+  hog.kill();
+  await clients('start', address, NEW_PER_SECOND);
+  await sleep(SETTLE_MS);
+  const { cut } = await clients('finish');
+  await Promise.all([old.stop(), successor.stop()]);
+  return { handoverMs, cut };
+}
+
 /** `keeps` marks those in which no open connection may be cut. */
 const EVENTS = {
   takeover: { label: 'A successor takes over', limitMs: 500, keeps: true, run: exchange },
@@ -111,13 +136,20 @@ const EVENTS = {
   },
   killed: { label: 'It is killed', limitMs: 1000, run: (...args) => exchange(...args, 'SIGKILL') },
   release: { label: 'The old process can only release its ports', limitMs: 50, run: release },
+  starved: { label: 'A takeover and a stop, on 2% of a core', keeps: true, run: starved },
 };
 
 const definition = {
   name: 'takeover',
   description: 'How long clients wait while one apilb replaces another.',
   options: [
-    listOption('--events', 'what happens', Object.keys(EVENTS)),
+    // A starved round takes minutes.
+    listOption(
+      '--events',
+      'what happens',
+      Object.keys(EVENTS),
+      Object.keys(EVENTS).filter((id) => id !== 'starved'),
+    ),
     numberOption('--connections', 'open connections', 5000),
     numberOption('--rounds', 'times that each happens', 3),
     new Option(

@@ -17,7 +17,7 @@ export const CLOSE_REASONS = {
   drained: 'Its master was unready, drained or removed for most of `timeouts.drain`.',
   rebalanced: 'It was closed between requests, so that its client would move to another master.',
   shed: 'The balancer was at `maxConnections`, or out of descriptors or memory.',
-  shed_memory: 'It had stalled while holding buffers, and the memory budget was used up.',
+  shed_memory: 'Buffers had used up the memory budget, and its reader had taken nothing for longest.',
   denied: 'Its client is not in `allow`.',
   client_limit: 'Its client was at `maxConnectionsPerClient`.',
   shutdown: 'The balancer stopped.',

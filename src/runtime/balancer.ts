@@ -209,6 +209,7 @@ export class Balancer {
 
   /** The first half of `close`: hands what it can to a standby, and closes every port. */
   leave(): Promise<void> {
+    this.#keepState();
     return (this.#leaving ??= this.#coordinator.leave());
   }
 
@@ -290,11 +291,17 @@ export class Balancer {
   #changed(): void {
     this.#review ??= setImmediate(() => {
       this.#review = undefined;
-      const { accepting, phase } = this.#coordinator;
-      if (!this.#leaving) this.#services.endDrains();
-      this.#saved?.review({ accepts: accepting, allPorts: phase === 'serving' });
+      this.#keepState();
       this.#coordinator.notify();
     });
+  }
+
+  /** Once it is stopping, the state directory is the next process's. */
+  #keepState(): void {
+    const { accepting, phase } = this.#coordinator;
+    if (phase === 'stopping') return;
+    this.#services.endDrains();
+    this.#saved?.review({ accepts: accepting, allPorts: phase === 'serving' });
   }
 
   /** Does what the present phase calls for. */

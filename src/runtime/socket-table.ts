@@ -1,8 +1,6 @@
 // The host's TCP sockets, as Linux lists them under /proc. Elsewhere the lists are empty.
-import { createReadStream } from 'node:fs';
-import { readdir, readFile, readlink } from 'node:fs/promises';
+import { open, readdir, readFile, readlink } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { createInterface } from 'node:readline';
 import { canonicalIp, type Endpoint } from '../base/endpoint.ts';
 
 const STATES: Partial<Record<string, TcpSocket['state']>> = { '01': 'open', '0A': 'listening' };
@@ -33,9 +31,10 @@ export async function socketsOn(ports: readonly number[], onlyListening = false)
   const marks = ports.map((port) => `:${port.toString(16).toUpperCase().padStart(4, '0')} `);
   const sockets: TcpSocket[] = [];
   for (const table of ['/proc/net/tcp', '/proc/net/tcp6']) {
-    const input = createReadStream(table, 'latin1');
+    let file;
     try {
-      for await (const line of createInterface({ input })) {
+      file = await open(table);
+      for await (const line of file.readLines()) {
         // The listening sockets come first.
         if (onlyListening && !/ (0A|st) /.test(line)) break;
         if (!marks.some((mark) => line.includes(mark))) continue;
@@ -50,7 +49,7 @@ export async function socketsOn(ports: readonly number[], onlyListening = false)
     } catch {
       // Not Linux, or no IPv6.
     }
-    input.destroy();
+    await file?.close();
   }
   return sockets;
 }

@@ -1,5 +1,5 @@
 // Upgrades, rollbacks and restarts of the default pod on a real kubelet. Each step builds on the one before.
-import { existsSync, readFileSync, statSync } from 'node:fs';
+import { chmodSync, existsSync, readFileSync, rmSync, statSync } from 'node:fs';
 import t from 'tap';
 import { startCluster } from './lab/cluster.js';
 import { buildImages, PAUSE_IMAGE } from './lab/image.js';
@@ -8,6 +8,8 @@ import { startLoad } from './lab/load.js';
 import { KubeNode, missingForNode } from './lab/node.js';
 import { CONFIG, podsOn, socketsOf, stepsOf } from './lab/pods.js';
 import { startScheduler } from './lab/scheduler.js';
+
+const CA_FILE = '/etc/kubernetes/pki/ca.crt';
 
 /** Something to exec into that outlives the balancer's pods. */
 const SHELL_POD = {
@@ -156,21 +158,6 @@ await step('drain --wait finishes when kubectl exec runs it through the master b
   await inPod('apilb', 'undrain', 'm1');
 });
 
-await step('a frozen pod is restarted, and the other serves meanwhile', async (t) => {
-  await add('green');
-  const frozen = pids.get('green');
-  process.kill(frozen, 'SIGSTOP');
-  t.ok(await eventually('blue to serve', servedBy));
-  await eventually('the kubelet to end the frozen pod', () => !existsSync(`/proc/${frozen}`));
-  t.ok(existsSync(`/proc/${pids.get('blue')}`), 'the other pod is left alone');
-  removePod('green');
-  pids.delete('green');
-  await eventually('blue to be alone', async () => {
-    const [{ pids: holders }] = await socketsOf(cluster.node, 'listening', 'sport = :6444');
-    return holders.length === 1 && carriesAll(pids.get('blue'));
-  });
-});
-
 let m3;
 
 async function inPod(...command) {
@@ -197,6 +184,21 @@ await step('after every master is replaced, an upgrade and a new pod still find 
   t.equal(await servedBy(), m3.ip);
 });
 
+await step('a frozen pod is restarted, and the other serves meanwhile', async (t) => {
+  await add('green');
+  const frozen = pids.get('green');
+  process.kill(frozen, 'SIGSTOP');
+  t.ok(await eventually('blue to serve', servedBy));
+  await eventually('the kubelet to end the frozen pod', () => !existsSync(`/proc/${frozen}`));
+  t.ok(existsSync(`/proc/${pids.get('blue')}`), 'the other pod is left alone');
+  removePod('green');
+  pids.delete('green');
+  await eventually('blue to be alone', async () => {
+    const [{ pids: holders }] = await socketsOf(cluster.node, 'listening', 'sport = :6444');
+    return holders.length === 1 && carriesAll(pids.get('blue'));
+  });
+});
+
 await step('after a refused config, the node reboots on the last good one and says so', async (t) => {
   await inPod('apilb', 'drain', 'm1');
   node.replace(CONFIG, 'backends: [');
@@ -213,4 +215,32 @@ await step('after a refused config, the node reboots on the last good one and sa
 
   node.replace(CONFIG, `backends: ['${m3.ip}']\n`);
   t.ok(await eventually('the corrected config', async () => (await status()).lastReload.ok));
+  t.same((await status()).credentials.ca, { origin: CA_FILE, found: true });
+});
+
+await step(
+  'after an edit with the wrong backendPort, the node reboots on the masters that last worked',
+  async (t) => {
+    await allReady(m3);
+    node.replace(CONFIG, `backends: ['${m3.ip}']\nbackendPort: 6999\n`);
+    await eventually('the edit', async () => (await status()).backends.some(({ removed }) => removed));
+    await node.powerOff();
+    node.boot();
+    await leaseRenewal(m3);
+    t.equal(await servedBy(), m3.ip);
+    t.match(await inPod('apilb', 'status'), /^Traffic still passes, to the old masters/);
+  },
+);
+
+await step('a CA that only root can read reaches the pod through the state directory', async (t) => {
+  node.write('/var/lib/rancher/rke2/agent/server-ca.crt', readFileSync(cluster.pki.ca), 0o600);
+  chmodSync(node.path('/var/lib/rancher/rke2/agent'), 0o700);
+  rmSync(node.path(CA_FILE));
+  node.replace(CONFIG, `backends: ['${m3.ip}']\n`);
+  await installPod('green', '--name', 'green');
+  const { credentials } = await eventually('the new pod', async () => {
+    const now = await status();
+    return now.standbys.length === 1 && now;
+  });
+  t.same(credentials.ca, { origin: '/var/lib/apilb/node-ca.crt', found: true });
 });

@@ -25,12 +25,10 @@ async function startNode(t) {
   hosts(m1, m2);
   const first = await boot();
   await first.allReady();
-  await shutDown(first);
+  await first.close();
   return { m1, m2, resolver, hosts, boot };
 }
 
-/** What a probe has found is stored on the next turn of the event loop. */
-const shutDown = (lb) => new Promise(setImmediate).then(lb.close);
 const lastResorts = (lb) => lb.status().backends.filter(({ removed }) => removed);
 
 for (const mistake of ['names the wrong backendPort', 'misspells every master']) {
@@ -40,7 +38,7 @@ for (const mistake of ['names the wrong backendPort', 'misspells every master'])
     const running = await boot();
     await running.allReady();
     await running.reload(edit);
-    await shutDown(running);
+    await running.close();
     for (let boots = 0; boots < 2; boots++) {
       const lb = await boot(edit);
       await until(() => lb.status().ready);
@@ -50,7 +48,7 @@ for (const mistake of ['names the wrong backendPort', 'misspells every master'])
         ['m1', 'm2'].map((name) => ({ address: `${name}.infra.local:${m1.port}`, source: 'cache' })),
       );
       t.match(summarize(lb.status(), Date.now()).headline, /^Traffic still passes, to the old masters/);
-      await shutDown(lb);
+      await lb.close();
     }
   });
 }
@@ -106,10 +104,10 @@ t.test(
     await lb.allReady();
     await m2.close();
     await lb.reaches('m2', 'down');
-    await shutDown(lb);
+    await lb.close();
     const rebooted = await boot({ backends: ['m2'] });
     await rebooted.reaches('m2', 'down');
-    await shutDown(rebooted);
+    await rebooted.close();
     t.equal(m1.accepted, accepted);
   },
 );
@@ -122,7 +120,7 @@ t.test('another service falls back on its own port', async (t) => {
   const withPort = (backendPort) => ({ services: { join: { listen: `127.0.0.1:${port}`, backendPort } } });
   const first = await boot(withPort(joined.port));
   await until(() => first.status().services[0].ready);
-  await shutDown(first);
+  await first.close();
   const lb = await boot(withPort(await freePort()));
   await until(() => lb.status().services[0].ready);
   t.equal(await ask(port), 'join');
