@@ -15,7 +15,7 @@ RUN npm run pack:addon -- --this-arch && npm run build && node scripts/notices.j
 # The links named haproxy and nginx serve pods whose `command` still names those programs.
 RUN lib=/usr/local/lib/apilb && mkdir -p /out$lib/dist /out/usr/local/bin /out/usr/local/sbin /out/usr/sbin \
     && cp -R package.json LICENSE prebuilds /out$lib/ \
-    && cp dist/apilb.cjs dist/THIRD-PARTY-NOTICES.txt /out$lib/dist/ \
+    && cp dist/apilb* dist/THIRD-PARTY-NOTICES.txt /out$lib/dist/ \
     && cp deploy/entrypoint.sh /out/usr/local/bin/docker-entrypoint.sh \
     && ln -s $lib/dist/apilb.cjs /out/usr/local/bin/apilb \
     && for name in local/bin/haproxy local/bin/nginx local/sbin/haproxy sbin/haproxy sbin/nginx; \
