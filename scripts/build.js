@@ -1,6 +1,8 @@
 // Writes the bundles to dist/.
+import { execFileSync } from 'node:child_process';
 import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 import { bundleOptions } from './bundle.js';
 
@@ -10,3 +12,7 @@ for (const { path, contents } of (await build(bundleOptions)).outputFiles) {
   await writeFile(`${path}.${process.pid}`, contents, { mode: 0o755 });
   await rename(`${path}.${process.pid}`, path);
 }
+
+// In a process of its own, since the cache is tied to V8's flags.
+const script = fileURLToPath(new URL('code-cache.js', import.meta.url));
+execFileSync(process.execPath, ['--random-seed=1', script], { env: { ...process.env, NODE_OPTIONS: '' } });

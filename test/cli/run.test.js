@@ -1,6 +1,7 @@
 import { spawnSync } from 'node:child_process';
-import { cpSync, mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
+import { dirname } from 'node:path';
 import t from 'tap';
 import { ENGINE_NAMES, ISOLATED, backendsOf, startMasters } from '../support/balancer.js';
 import { BIN, runCli, startCli } from '../support/cli.js';
@@ -168,9 +169,8 @@ t.test('with no addon it falls back to stream and says so, unless splice was nam
     'auto.yaml': text({ backends: [a.address] }),
     'splice.yaml': text({ backends: [a.address], engine: 'splice' }),
   });
-  mkdirSync(`${dir}/dist`);
   const bin = `${dir}/dist/apilb.cjs`;
-  cpSync(BIN, bin);
+  cpSync(dirname(BIN), dirname(bin), { recursive: true });
   const lb = await startCli(t, ['-f', `${dir}/auto.yaml`], { bin });
   t.equal(await ask(lb.port), 'a');
   t.match(await lb.status(), { engine: 'stream', engineFallback: /splice/ });

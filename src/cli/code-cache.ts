@@ -1,0 +1,48 @@
+// Compiling is nearly half of the command's start-up. The build keeps V8's compiled code beside the bundle.
+import { createHash } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
+import { Script } from 'node:vm';
+
+const SEAL_BYTES = 32;
+
+export const cacheFileOf = (bundle: string): string => bundle.replace(/\.cjs$/, '.cache');
+
+/** V8 checks only its own version and the source's length, and crashes on code that is damaged or another source's. */
+function seal(source: Buffer, code: Buffer): Buffer {
+  return createHash('sha256').update(process.arch).update(source).update(code).digest();
+}
+
+function readCache(bundle: string, source: Buffer): Buffer | undefined {
+  try {
+    const bytes = readFileSync(cacheFileOf(bundle));
+    const code = bytes.subarray(SEAL_BYTES);
+    return seal(source, code).equals(bytes.subarray(0, SEAL_BYTES)) ? code : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function compile(bundle: string, source: Buffer, cachedData?: Buffer): Script {
+  const body = source.toString().replace(/^#!.*/, '');
+  return new Script(`(function(require,__dirname){${body}\n})`, { filename: bundle, cachedData });
+}
+
+/** A cache that is missing or doesn't fit costs only time. */
+export function runBundle(bundle: string, load: NodeJS.Require): void {
+  const source = readFileSync(bundle);
+  const script = compile(bundle, source, readCache(bundle, source));
+  (script.runInThisContext() as (load: NodeJS.Require, folder: string) => void)(load, dirname(bundle));
+}
+
+/** The content of the cache file. */
+export function makeCache(bundle: string): Buffer {
+  const source = readFileSync(bundle);
+  // V8 would otherwise compile a function only when it is first called.
+  setFlagsFromString('--no-lazy');
+  const script = compile(bundle, source);
+  setFlagsFromString('--lazy');
+  const code = script.createCachedData();
+  return Buffer.concat([seal(source, code), code]);
+}
