@@ -8,6 +8,7 @@ import type { HealthEvent } from './health.ts';
 import { pingOf, Probe, type ProbeOptions, type ProbeTarget } from './probe.ts';
 import type { Situation } from './master.ts';
 import type { ProbeConnection, ProbeResult } from './result.ts';
+import type { Rounds } from './rounds.ts';
 import { UNANSWERED_CHECK_MS, UnansweredClients } from './unanswered.ts';
 import { allAreBusy, CLEAN_MS, othersAreReadable, witnesses } from './witness.ts';
 
@@ -37,6 +38,7 @@ export interface ProberOptions {
   readonly openLine: () => ProbeConnection;
   /** The master among the others, now. */
   readonly situation: () => Situation;
+  readonly rounds: Rounds;
   /** While its state is settled, its probes are on average at least this far apart. */
   readonly leastIntervalMs: () => number;
   /** The evidence has changed. `result` and `ms` are given when a regular probe has ended. */
@@ -72,10 +74,11 @@ export class Prober {
   /** Starts probing, or takes up a new interval. A probe under way is left to finish. */
   schedule(): void {
     if (this.#probe) return;
-    const { clock, random } = this.#options;
+    const { clock, random, rounds } = this.#options;
     this.#timer?.cancel();
     if (this.#master.targets.length === 0) return;
-    const dueAt = Math.max(this.#lastProbeAt + this.#gapMs(random()), this.#restUntil);
+    const at = (draw: number): number => Math.max(this.#lastProbeAt + this.#gapMs(draw), this.#restUntil);
+    const dueAt = rounds.join(at(1), at(random()), at(0));
     this.#timer = clock.after(Math.max(dueAt - clock.now(), 0), () => this.#sendDue());
     if (!this.#clientsTimer) this.#watchClients();
   }
@@ -121,6 +124,7 @@ export class Prober {
     this.#observe({ type: 'probe-dropped' });
   }
 
+  /** From the longest, at a `draw` of 0, to the shortest, at 1. */
   #gapMs(draw: number): number {
     const { lostProbe, verdict, passes, failures } = this.#master.health[EVIDENCE];
     // If a probe has vanished, the next one shows whether new connections work, and clients may be waiting on that.
@@ -128,7 +132,7 @@ export class Prober {
     const settled = isUsable(verdict) ? failures === 0 : verdict !== 'unknown' && passes === 0;
     const { settings, leastIntervalMs } = this.#options;
     // A wide jitter spreads out the many probes that all began together.
-    const leastMs = settled ? leastIntervalMs() * (0.5 + draw) : 0;
+    const leastMs = settled ? leastIntervalMs() * (1.5 - draw) : 0;
     return Math.max(settings().healthCheck.interval * (1 - JITTER * draw), leastMs);
   }
 

@@ -2,13 +2,14 @@ import { findObjection, findRefusal } from '../health/certificates.ts';
 import { decide, isLeaving, isPending, type Action } from '../health/eviction.ts';
 import type { Situation } from '../health/master.ts';
 import { Prober, type ProberOptions } from '../health/prober.ts';
+import { Rounds } from '../health/rounds.ts';
 import { allAreBusy } from '../health/witness.ts';
 import type { Observer } from '../model/events.ts';
 import type { Backend } from './backend.ts';
 import { Drain } from './drain.ts';
 import type { PoolLog } from './pool-log.ts';
 
-export interface SupervisorOptions extends Omit<ProberOptions, 'situation' | 'observed'> {
+export interface SupervisorOptions extends Omit<ProberOptions, 'situation' | 'observed' | 'rounds'> {
   readonly observer: Observer;
   readonly log: PoolLog;
   readonly situation: (backend: Backend, now?: number) => Situation;
@@ -20,6 +21,7 @@ export interface SupervisorOptions extends Omit<ProberOptions, 'situation' | 'ob
 export class Supervisor {
   readonly #options: SupervisorOptions;
   readonly #probers = new Map<Backend, Prober>();
+  readonly #rounds = new Rounds();
 
   constructor(options: SupervisorOptions) {
     this.#options = options;
@@ -109,6 +111,7 @@ export class Supervisor {
     const { observer, log, situation, observed } = this.#options;
     const prober = new Prober(backend, {
       ...this.#options,
+      rounds: this.#rounds,
       situation: () => situation(backend),
       observed: (result, ms = 0) => {
         if (result?.kind === 'local') log.shortage(result.reason);

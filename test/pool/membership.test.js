@@ -188,6 +188,12 @@ t.test(
   },
 );
 
+t.test("a node's probes go out together, and different nodes' at different times", async (t) => {
+  const times = (seed) => new World({}, seed).run(20_000).answers.map(({ askedAt }) => askedAt);
+  t.equal(new Set(times(1)).size * 3, times(1).length);
+  t.equal(times(1).filter((at) => times(2).includes(at)).length, 3, 'but for the first');
+});
+
 t.test(
   "other services' routine probes are bounded together, and a master in doubt isn't kept waiting",
   async (t) => {
