@@ -25,7 +25,11 @@ export function memoryLimit(): number {
   return bytes > 0 && bytes < totalmem() ? bytes : Infinity;
 }
 
-const read = (...path: string[]): string => readFileSync(join(...path), 'latin1');
+/** Empty for a file that this kernel or sandbox lacks. */
+function read(...path: string[]): string {
+  return existsSync(join(...path)) ? readFileSync(join(...path), 'latin1') : '';
+}
+
 const field = (text: string, name: string): number =>
   Number(new RegExp(`^${name}:?\\s+(\\d+)`, 'm').exec(text)?.[1] ?? 0);
 
@@ -44,12 +48,13 @@ export function memoryUse(): MemoryUse | undefined {
   if (limitBytes === Infinity) return undefined;
   const { folder, v1 } = locate();
   const stat = read(folder, 'memory.stat');
-  const [anon, files] = [field(stat, v1 ? 'rss' : 'anon'), field(stat, v1 ? 'cache' : 'file')];
-  const codeBytes = Math.min(field(read('/proc/self/status'), 'RssFile') * 1024, CODE_BYTES);
+  const own = read('/proc/self/status');
+  const anon = Math.max(field(stat, v1 ? 'rss' : 'anon'), field(own, 'RssAnon') * 1024);
+  const codeBytes = Math.min(field(own, 'RssFile') * 1024, CODE_BYTES);
   const socketBytes = v1 ? Number(read(folder, 'memory.kmem.tcp.usage_in_bytes')) : field(stat, 'sock');
   const kernelBytes = v1
     ? Number(read(folder, 'memory.kmem.usage_in_bytes'))
-    : Number(read(folder, 'memory.current')) - anon - files - socketBytes;
+    : Number(read(folder, 'memory.current')) - anon - field(stat, 'file') - socketBytes;
   const leftBytes = limitBytes - codeBytes - anon - field(stat, 'shmem');
   return { limitBytes, leftBytes, kernelBytes, socketBytes };
 }

@@ -17,11 +17,11 @@ const KERNEL_BYTES_PER_LINK = 8 * KIB;
 /** Of the budget. The rest is for a crowd that arrives while paused readers hold the pool. */
 const POOL_SHARE = 0.8;
 
-/** Between checks: while much of the pool is granted, and otherwise. */
+/** Between checks: while much of the pool is granted, and while any is. */
 const BUSY_MS = 100;
-const IDLE_MS = 1000;
+const CALM_MS = 1000;
 const BUSY_SHARE = 1 / 4;
-/** Between looks for readers that have vanished. */
+/** Between looks for readers that have vanished, and between checks while nothing is granted. */
 const SURVEY_MS = 4000;
 /** With the two surveys that it takes to notice and to act, this makes keepalive's 50 s. */
 const UNANSWERED_MS = 40_000;
@@ -96,8 +96,9 @@ export class MemoryBudget {
 
     if (fresh && use && use.socketBytes > this.#budgetBytes)
       this.#shedBytes(grants.measure(), use.socketBytes - this.#budgetBytes);
-    if (now - this.#surveyedAt >= SURVEY_MS) this.#survey(grants.measure(), now);
-    this.#timer = this.#clock.after(grantedBytes > poolBytes * BUSY_SHARE ? BUSY_MS : IDLE_MS, this.#check);
+    if (grantedBytes === 0 || now - this.#surveyedAt >= SURVEY_MS) this.#survey(grants.measure(), now);
+    const restMs = grantedBytes > poolBytes * BUSY_SHARE ? BUSY_MS : grantedBytes > 0 ? CALM_MS : SURVEY_MS;
+    this.#timer = this.#clock.after(restMs, this.#check);
   };
 
   /** With no descriptor free, the last reading has to serve. */

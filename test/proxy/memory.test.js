@@ -37,7 +37,7 @@ function watchFlows(t, ...descriptions) {
   const grants = {
     links: 0,
     measure,
-    resize: (pool, onGrowth) => (Object.assign(grants, { pool, onGrowth }), 0),
+    resize: (pool, onGrowth) => (Object.assign(grants, { pool, onGrowth }), MIB),
   };
   const warnings = [];
   const budget = new MemoryBudget({ grants }, clock, { warn: (fields) => warnings.push(fields) }, readUse);

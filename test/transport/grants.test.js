@@ -56,9 +56,9 @@ await t.test('a download gives up memory as the pool shrinks, and earns it back'
   const { pair, held, resize, readAndStall } = await rigWithPool(t, 64 * MIB);
   const { client, server } = await pair();
   flood(server);
-  await readAndStall(client, 50 * MIB);
+  await readAndStall(client, 20 * MIB);
   resize(MIB / 2);
-  await readAndStall(client, 60 * MIB);
+  await readAndStall(client, 30 * MIB);
   t.ok(held() < MIB / 2, `${held()} bytes are held`);
   t.ok(resize(64 * MIB) < MIB / 2);
   client.resume();
@@ -69,7 +69,7 @@ await t.test('downloads that stall one after another stay within the pool, and l
   const { pairs, held, resize, readAndStall } = await rigWithPool(t, 16 * MIB);
   for (const { client, server } of await pairs(6)) {
     flood(server);
-    await readAndStall(client, 20 * MIB);
+    await readAndStall(client, 8 * MIB);
   }
   t.ok(held() < 16 * MIB && resize() < 16 * MIB, `${held()} bytes are held, and ${resize()} granted`);
 });

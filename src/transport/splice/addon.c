@@ -112,6 +112,7 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"leastSendBytes", &tuning->least_send_bytes},
       {"freePart", &tuning->free_part},
       {"crowdPart", &tuning->crowd_part},
+      {"unreadBytes", &tuning->unread_bytes},
       {"leastPeriodMs", &tuning->least_period_ms},
       {"spareMs", &tuning->spare_ms},
       {"alarmBytes", &tuning->alarm_bytes},

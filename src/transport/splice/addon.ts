@@ -28,8 +28,10 @@ export const TUNING = {
   freePart: 5,
   /** When little is left, a flow may have one part in this many of it. */
   crowdPart: 48,
-  /** Added to the two round trips in which a flow earns a larger buffer. It covers a tick of the clock. */
-  leastPeriodMs: 4,
+  /** A flow earns no more than the usual buffer until its reader has taken this much. */
+  unreadBytes: 160 * KIB,
+  /** Added to the two round trips in which a flow earns a larger buffer. It covers the wait for a turn. */
+  leastPeriodMs: 1,
   /** A buffer that hasn't held its flow back for two round trips and this long can be taken back. */
   spareMs: 50,
   /** The pool is sized again whenever grants have grown by this much. */

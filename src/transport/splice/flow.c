@@ -102,7 +102,8 @@ static size_t copy_bulk(Relay *relay, Link *link, int from, int most) {
   else if (size < 0 && errno != EINTR) source->error = errno;
   if (size >= 0) source->bulk = size >= MIN(most, relay->tuning.copy_bytes) / 2;
   if (size <= 0) return 0;
-  size_t sent = count_write(relay, link, from, send(sink->fd, relay->buffer, size, send_flags(relay, source)));
+  int flags = send_flags(relay, source);
+  size_t sent = count_write(relay, link, from, send(sink->fd, relay->buffer, size, flags));
   if (sent) grant_shrink(relay, source, sent);
   if (sent && recv(source->fd, relay->buffer, sent, MSG_TRUNC) != (ssize_t)sent) source->error = EIO;
   count_read(link, from, sent);

@@ -16,8 +16,8 @@ static bool is_tight(const Relay *relay, int64_t more) {
 }
 
 // The most that a flow may have is a part of what the others have left, so flows that all want more settle
-// at equal shares. It is a large part of the pool's first half, for a few fast flows, or a small part of
-// the whole, so that there is still some for a newcomer when those few have stalled.
+// at equal shares. It is a large part of the pool's first two thirds, for a few fast flows, or a small part
+// of the whole, so that there is still some for a newcomer when those few have stalled.
 static int share_of(const Relay *relay, const Side *source) {
   int64_t others = relay->granted - source->grant.bytes;
   int64_t share = MAX((relay->pool * 2 / 3 - others) / 2, (relay->pool - others) / relay->tuning.crowd_part);
@@ -62,30 +62,34 @@ static bool earns_more(const Relay *relay, Side *source, int buffer) {
   return true;
 }
 
-static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in) {
+static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in, int queued) {
   Grant *grant = &source->grant;
   int size = in.receive_buffer, before = grant->buffer ? grant->buffer : size;
   bool earns = earns_more(relay, source, before);
-  int largest = largest_buffer(relay, source), earned = earns ? MIN(before * 2LL, largest) : 0;
+  int largest = largest_buffer(relay, source);
+  // A client's kernel takes the first bytes even if the client never reads, so those earn little.
+  bool has_read = source->written >= (uint64_t)relay->tuning.unread_bytes + queued;
+  int allowed = has_read ? largest : MIN(largest, relay->tuning.usual_buffer_bytes);
+  int earned = earns ? MIN(before * 2LL, allowed) : 0;
   grant->buffer = size;
   if (source->own_receive_size) {
     if (earned > size + size / 4) resize(source, earned);
   } else if (size > largest || (relay->can_unlock && is_tight(relay, size - before))) {
     // What the kernel has just added can be undone, but for the window that it may have offered already.
-    resize(source, MIN(size, MAX(largest, in.received + before)));
+    resize(source, MIN(size, MAX(allowed, in.received + before)));
   }
 }
 
 // The limit on unsent bytes is enough for a near reader. Bytes in flight to a far one need a cap.
 static void fit_send_queue(Relay *relay, Side *source, Side *sink, int queued) {
   Grant *grant = &source->grant;
-  int unsent = MIN(grant->buffer / 4, relay->tuning.unsent_bytes);
-  if (unsent > grant->unsent * 2 || unsent < grant->unsent * 3 / 4)
+  int unsent = MIN(MAX(grant->buffer / 4, queued / 2), relay->tuning.unsent_bytes);
+  if (unsent > grant->unsent * 5 / 4 || unsent < grant->unsent * 3 / 4)
     socket_set(sink->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, grant->unsent = unsent);
 
-  int most = MAX(share_of(relay, source) - grant->buffer, grant->buffer + relay->tuning.least_send_bytes);
+  int most = MAX(share_of(relay, source), grant->buffer + relay->tuning.least_send_bytes);
   int set = sink->own_send_size;
-  if (queued > most || (set && most / 2 > set))
+  if (queued > most || (set && most > set + set / 2))
     socket_size_send(sink->fd, sink->own_send_size = most, queued > most);
 }
 
@@ -99,7 +103,7 @@ void grant_update(Relay *relay, Link *link, int from) {
                out.sending < relay->tuning.copy_bytes;
   if (!light) {
     if (!grant->bytes) grant->needed_ms = relay->now_ms;
-    fit_receive_buffer(relay, source, in);
+    fit_receive_buffer(relay, source, in, out.sending);
     fit_send_queue(relay, source, sink, out.sending);
     int onward = MAX(grant->buffer / 2, out.sending + (int)source->held);
     charge(relay, source, MAX(grant->buffer, in.received) + onward);

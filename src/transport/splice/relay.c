@@ -96,7 +96,7 @@ void relay_disown(Relay *relay, int fd) {
 
 void relay_tick(Relay *relay) {
   struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  clock_gettime(CLOCK_MONOTONIC, &now);
   relay->now_ms = (uint64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 

@@ -47,7 +47,7 @@ enum {
 typedef struct {
   int copy_bytes, bulk_copy_bytes, flight_bytes, turn_bytes, unsent_bytes;
   int usual_buffer_bytes, least_buffer_bytes, least_send_bytes, free_part, least_period_ms, spare_ms;
-  int crowd_part, alarm_bytes;
+  int crowd_part, unread_bytes, alarm_bytes;
   int pipe_bytes, least_pipe_bytes, pipes, pipe_patience_ms;
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;
   int linger_ms, turn_ms;

@@ -23,8 +23,8 @@ void turn_cancel(Relay *relay, Link *link) {
 }
 
 void turns_take(Relay *relay) {
-  size_t moved = 0;
-  for (int turns = 0; relay->next_turn && turns < MAX_TURNS && moved < (size_t)relay->tuning.turn_bytes; turns++) {
+  size_t moved = 0, most = relay->tuning.turn_bytes;
+  for (int turns = 0; relay->next_turn && turns < MAX_TURNS && moved < most; turns++) {
     Link *link = relay->next_turn;
     turn_cancel(relay, link);
     moved += link_take_turn(relay, link);
