@@ -16,9 +16,12 @@ function makeCgroup(controller, name) {
   mkdirSync(dir);
   // Its input ends when this process does. The cgroup can go only once its processes have gone too.
   const remove = 'cat; for try in $(seq 30); do rmdir "$0" && break; sleep 0.2; done';
-  spawn('sh', ['-c', remove, dir], { detached: true, stdio: ['pipe', 'ignore', 'ignore'] });
+  const remover = spawn('sh', ['-c', remove, dir], { detached: true, stdio: ['pipe', 'ignore', 'ignore'] });
+  remover.unref();
+  remover.stdin.unref();
   return {
-    dir,
+    /** A command that follows this starts in the cgroup. */
+    launcher: ['sh', '-c', 'echo $$ >"$0" && exec "$@"', join(dir, 'cgroup.procs')],
     read: (file) => readFileSync(join(dir, file), 'utf8'),
     write: (file, value) => writeFileSync(join(dir, file), String(value)),
   };
@@ -35,14 +38,16 @@ export function cpuQuota(cluster) {
   };
 }
 
-/** A new cgroup with a memory limit. A command that follows `launcher` starts in it. */
-export function memoryLimit(name, bytes) {
-  const { dir, read, write } = makeCgroup('memory', name);
+let limits = 0;
+
+/** A new cgroup with a memory limit. */
+export function memoryLimit(bytes) {
+  const { launcher, read, write } = makeCgroup('memory', `apilb-bench-${process.pid}-${limits++}`);
   write(UNIFIED ? 'memory.max' : 'memory.limit_in_bytes', bytes);
   // v1 counts socket buffers only once they have a limit of their own. This one is never reached.
   if (!UNIFIED) write('memory.kmem.tcp.limit_in_bytes', 2 ** 40);
   return {
-    launcher: ['sh', '-c', 'echo $$ >"$0" && exec "$@"', join(dir, 'cgroup.procs')],
+    launcher,
     /** Socket buffers, with those of sockets that were closed with bytes unsent, and the kernel's other memory. */
     charged() {
       if (!UNIFIED) {
@@ -55,4 +60,16 @@ export function memoryLimit(name, bytes) {
       return { sockets: stat('sock'), kernel: stat('slab') + stat('pagetables') + stat('kernel_stack') };
     },
   };
+}
+
+/** A new cgroup with a pod's CPU request and, if given, limit, in millicores. */
+export function cpuGroup(name, { request, limit }) {
+  const { launcher, write } = makeCgroup('cpu', name);
+  const shares = Math.max(Math.floor(request * 1.024), 2);
+  // The conversion is runc's.
+  if (UNIFIED) write('cpu.weight', Math.floor(1 + ((shares - 2) * 9999) / 262142));
+  else write('cpu.shares', shares);
+  if (limit && UNIFIED) write('cpu.max', `${(limit * PERIOD_US) / 1000} ${PERIOD_US}`);
+  else if (limit) write('cpu.cfs_quota_us', (limit * PERIOD_US) / 1000);
+  return { launcher };
 }

@@ -1,18 +1,36 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isatty } from 'node:tty';
 import type { ConfigFlags } from '../importers/load.ts';
-import { errorMessage } from '../base/errors.ts';
+import { errorCode, errorMessage } from '../base/errors.ts';
+import { openOutput, type Output } from '../log/output.ts';
 import { painter } from '../log/terminal.ts';
 import { fetchRawStatus, fetchStatus } from './remote/client.ts';
 import { locateStatus } from './remote/locate.ts';
 import { formatStatus } from './remote/table.ts';
+import { sharesLimit } from './shared-limit.ts';
 
 const WATCH_MS = 1000;
+const RETRY_MS = 100;
+const UNREAD_MS = 5000;
 const CLEAR_SCREEN = '\x1b[H\x1b[J';
 
-/** Resolves to whether anyone is still reading: `| head` closes the pipe. */
-function print(text: string): Promise<boolean> {
-  return new Promise((resolve) => process.stdout.write(text, (error) => resolve(!error)));
+/**
+ * Resolves to whether anyone is still reading. `| head` closes the pipe, but `kubectl exec` leaves it open
+ * when it is interrupted, so there the only sign is that it fills.
+ */
+async function print(output: Output, text: string): Promise<boolean> {
+  let [bytes, refusals] = [Buffer.from(text), 0];
+  while (bytes.length > 0) {
+    try {
+      bytes = bytes.subarray(await output(bytes));
+      refusals = 0;
+    } catch (error) {
+      if (errorCode(error) !== 'EAGAIN') return false;
+      if (++refusals * RETRY_MS > UNREAD_MS && sharesLimit()) return false;
+      await sleep(RETRY_MS);
+    }
+  }
+  return true;
 }
 
 /** Shows the backends. Its exit status says whether the balancer answered; `wait` says whether it is ready. */
@@ -24,8 +42,8 @@ export async function status(options: ConfigFlags & { json?: boolean; watch?: bo
     if (json) return `${JSON.stringify(await fetchRawStatus(doors), null, watch ? 0 : 2)}\n`;
     return formatStatus(await fetchStatus(doors), Date.now(), painter(terminal));
   };
-  process.stdout.on('error', () => undefined);
-  if (!watch) return (await print(await read())) ? 0 : 1;
+  const output = openOutput(1);
+  if (!watch) return (await print(output, await read())) ? 0 : 1;
 
   const redraw = terminal && !json && process.env.TERM !== 'dumb';
   for (;;) {
@@ -35,7 +53,7 @@ export async function status(options: ConfigFlags & { json?: boolean; watch?: bo
       process.stderr.write(`${errorMessage(error)}\n`);
       return '';
     });
-    if (!(await print(redraw ? CLEAR_SCREEN + frame : json ? frame : `${frame}\n`))) return 0;
+    if (!(await print(output, redraw ? CLEAR_SCREEN + frame : json ? frame : `${frame}\n`))) return 0;
     await sleep(WATCH_MS);
   }
 }
