@@ -1,3 +1,4 @@
+import { memoryLimit } from './lib/cgroup.js';
 import { benchmark, listOption, numberOption, progress, quickOption } from './lib/cli.js';
 import { boldIf, figure, MIB, times } from './lib/format.js';
 import { startNode } from './lib/network.js';
@@ -5,11 +6,12 @@ import { labPlace, localPlace } from './lib/place.js';
 import { loadOn } from './lib/remote.js';
 import { interleave, invalidRoundNotes } from './lib/rounds.js';
 import { median, pairedRatio, validValues } from './lib/stats.js';
-import { installed, labelOf, PROXIES, startSubject } from './lib/subjects.js';
+import { installed, isApilb, labelOf, PROXIES, startSubject } from './lib/subjects.js';
 
 const FLOWS = new URL('lib/flows.js', import.meta.url);
 const REFERENCE = 'haproxy-splice';
 const LIMIT = 1.15;
+const POD_MEMORY = 128 * MIB;
 const LIST = 10 * MIB;
 // Endless downloads would take the host to tcp_mem's pressure mark, where the kernel shrinks every window.
 const STALLED = { count: 50, size: 5 * MIB, read: 1 };
@@ -46,12 +48,11 @@ const definition = {
     listOption('--cases', 'what to send', Object.keys({ ...NAMED, ...PATHS })),
     listOption('--round-trips', 'milliseconds', ['0.2', '1', '5', '30', '80'], ['0.2', '5', '30', '80']),
     listOption('--stalled', 'stalled readers beside the transfer', ['0', String(STALLED.count)]),
-    listOption('--subjects', 'what to compare with it', PROXIES, ['splice', 'stream']),
+    listOption('--subjects', 'what to compare with it', PROXIES, ['splice']),
     numberOption('--rounds', 'rounds a case', 5),
     quickOption({
       cases: ['seventh', 'twelve', 'down', 'up'],
       roundTrips: ['0.2', '30'],
-      subjects: ['splice'],
       rounds: 3,
     }),
   ],
@@ -86,7 +87,10 @@ async function startSite(local, names, { roundTripMs, far }) {
   const backends = [`${masterIp}:${await master('serve', masterIp)}`];
   const setup = { host, backends, settings: { healthCheck: { type: 'tcp' } } };
   const place = labPlace({ dir: local.dir, node });
-  const subjects = await Promise.all(names.map((name) => startSubject(name, place, setup)));
+  const launcher = (name) => (isApilb(name) ? memoryLimit(POD_MEMORY).launcher : []);
+  const subjects = await Promise.all(
+    names.map((name) => startSubject(name, place, { ...setup, launcher: launcher(name) })),
+  );
   const call = (method, { port }, options) => clients(method, { host, port }, options);
   await Promise.all(subjects.map((subject) => call('transfer', subject, { size: MIB })));
   return { subjects, remote, call, release: () => clients('release'), close: () => node.close() };

@@ -18,7 +18,7 @@ const definition = {
   name: 'flood',
   description: "The node's own clients while `allow` refuses a flood of others. Needs root.",
   options: [
-    listOption('--subjects', 'what to measure', ['splice', 'stream', 'haproxy']),
+    listOption('--subjects', 'what to measure', ['splice', 'stream', 'haproxy'], ['splice', 'haproxy']),
     numberOption('--rounds', 'rounds', 7),
     numberOption('--seconds', 'length of the calm, and of the flood', 1),
   ],

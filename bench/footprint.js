@@ -24,7 +24,7 @@ const definition = {
   name: 'footprint',
   description: 'Resident memory, idle CPU and start-up time before three TLS stand-in masters.',
   options: [
-    listOption('--subjects', 'what to measure', PROXIES, ['splice', 'stream', 'haproxy', 'nginx']),
+    listOption('--subjects', 'what to measure', PROXIES, ['splice', 'haproxy', 'nginx']),
     numberOption('--seconds', 'length of the idle reading, which follows a wait as long', 15),
   ],
 };
@@ -139,7 +139,7 @@ await benchmark(definition, async (options) => {
     rows: ROWS.map(([key, label, unit, target]) => [
       label,
       ...names.map((name) =>
-        boldIf(isApilb(name) && results[name][key] > target, figure(results[name][key] / unit)),
+        boldIf(name === 'splice' && results[name][key] > target, figure(results[name][key] / unit)),
       ),
     ]),
   };

@@ -22,7 +22,7 @@ const definition = {
   name: 'soak',
   description: 'Traffic, faults and reloads for a long time. Fails unless memory and descriptors stay level.',
   options: [
-    listOption('--subjects', 'engines', ['splice', 'stream']),
+    listOption('--subjects', 'engines', ['splice', 'stream'], ['splice']),
     numberOption('--seconds', 'how long', 600),
   ],
 };

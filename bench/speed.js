@@ -33,12 +33,17 @@ const definition = {
   description: 'CPU a request, requests a second and median latency of apilb beside HAProxy and nginx.',
   options: [
     listOption('--workloads', 'what to send', Object.keys(WORKLOADS)),
-    listOption('--subjects', 'what to measure', [...PROXIES, 'direct'], PROXIES),
+    listOption(
+      '--subjects',
+      'what to measure',
+      [...PROXIES, 'floor', 'direct'],
+      [...PROXIES.filter((name) => name !== 'stream'), 'floor'],
+    ),
     listOption('--driver', 'load generator', Object.keys(DRIVERS), ['wrk']),
     numberOption('--rounds', 'rounds a workload', 13),
     numberOption('--seconds', 'length of a round', 0.4, { fraction: true }),
     numberOption('--warm-up', 'seconds of unmeasured load for apilb on each workload', 1, { fraction: true }),
-    quickOption({ subjects: ['splice', 'haproxy-splice', 'nginx-256k'], rounds: 7, seconds: 0.3 }),
+    quickOption({ subjects: ['splice', 'haproxy-splice', 'nginx-256k', 'floor'], rounds: 7, seconds: 0.3 }),
   ],
 };
 
@@ -58,7 +63,8 @@ function compare(names, rounds, key) {
   const [best] = names
     .filter((name) => isPeer(name) && medians[name] > 0)
     .sort((a, b) => cost(medians[a]) - cost(medians[b]));
-  return { medians, best, ratios: mapTo(names, (name) => pairedRatio(rounds, name, best, key)) };
+  const ratios = mapTo(names, (name) => pairedRatio(rounds, name, best, key));
+  return { medians, best, ratios, toFloor: pairedRatio(rounds, 'splice', 'floor', key) };
 }
 
 function summaryRow({ label, limit }, measures) {
@@ -68,8 +74,8 @@ function summaryRow({ label, limit }, measures) {
     const text = times(ratios.splice.median);
     return `${figure(medians.splice, unit)}, ${boldIf(cost(ratios.splice.median) > limit, text)} ${best}`;
   };
-  const stream = Object.values(measures).map(({ ratios }) => times(ratios.stream?.median));
-  return [label, ...Object.entries(measures).map(cell), stream.join(', ')];
+  const toFloor = Object.values(measures).map(({ toFloor }) => times(toFloor.median));
+  return [label, ...Object.entries(measures).map(cell), toFloor.join(', ')];
 }
 
 const detailRows = (names, { label }, measures) =>
@@ -105,7 +111,7 @@ await benchmark(definition, async (options) => {
       rows: options.workloads.flatMap((id) => detailRows(names, WORKLOADS[id], results[id])),
     },
     table: {
-      head: ['Workload', ...labels, 'Stream engine'],
+      head: ['Workload', ...labels, 'To a bare C relay'],
       rows: options.workloads.map((id) => summaryRow(WORKLOADS[id], results[id])),
     },
     notes,

@@ -1,13 +1,13 @@
 // Everything that is measured, behind one way to start it.
 import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { findProgram } from '../../test/e2e/lab/programs.js';
 import { progress } from './cli.js';
 import { KIB, MIB } from './format.js';
 import { haproxyConfig, nginxConfig } from './peers.js';
-import { kill, startServer } from './place.js';
+import { compile, kill, startServer } from './place.js';
 
 const APILB = process.env.APILB_BIN ?? fileURLToPath(new URL('../../dist/apilb.cjs', import.meta.url));
 
@@ -74,11 +74,23 @@ export const SUBJECTS = {
   }),
   nginx: nginx('nginx as shipped', ''),
   'nginx-256k': nginx('nginx, 256 KiB', 'proxy_buffer_size 256k;'),
+  floor: {
+    label: 'A bare C relay',
+    missing: () => !findProgram('cc') && "cc isn't installed",
+    command: ({ file, port, backends }) => [
+      compile({ dir: dirname(file) }, new URL('floor.c', import.meta.url)),
+      String(port),
+      backends[0].split(':')[1],
+    ],
+    config: () => '',
+  },
   direct: { label: 'Direct' },
 };
 
 /** The proxies whose data paths differ. */
-export const PROXIES = Object.keys(SUBJECTS).filter((name) => !['haproxy-tuned', 'direct'].includes(name));
+export const PROXIES = Object.keys(SUBJECTS).filter(
+  (name) => !['haproxy-tuned', 'floor', 'direct'].includes(name),
+);
 
 export const labelOf = (name) => SUBJECTS[name].label;
 export const isApilb = (name) => SUBJECTS[name].kind === 'apilb';

@@ -22,7 +22,6 @@ let sites = 0;
 
 /** `module` has the master, as `serve`, and the clients. */
 export async function startSite(local, name, module, masterMs) {
-  const id = `apilb-bench-${process.pid}-${sites++}`;
   const pipeBytes = compile(local, new URL('pipe-bytes.c', import.meta.url));
   const node = await startNode(local);
   const masters = await node.link('masters', masterMs);
@@ -37,11 +36,11 @@ export async function startSite(local, name, module, masterMs) {
     adminPort: await place.freePort(),
     backends: [`${masters.ip}:${await loadOn(masters, module)('serve', masters.ip)}`],
     settings: { healthCheck: { type: 'tcp' } },
-    flags: ['--replace', '--state-dir', join(local.dir, id)],
+    flags: ['--replace', '--state-dir', join(local.dir, `state-${sites++}`)],
   };
   const cgroups = [];
   function start() {
-    const cgroup = memoryLimit(`${id}-${cgroups.length}`, isApilb(name) ? LIMIT : PEER_LIMIT);
+    const cgroup = memoryLimit(isApilb(name) ? LIMIT : PEER_LIMIT);
     cgroups.push(cgroup);
     return startSubject(name, place, { ...setup, launcher: cgroup.launcher });
   }

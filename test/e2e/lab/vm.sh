@@ -17,7 +17,7 @@ modprobe --dirname "$kernel" --set-version "$(ls "$kernel/lib/modules")" --show-
   virtio_pci 9pnet_virtio 9p veth tun tcp_diag | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
   { n=100 && while read -r module; do xz -dcf "$module" >"$work/modules/$((n++)).ko"; done; }
 
-printf 'cd %q && PATH=%q TMPDIR=/run %s\n' "$PWD" "$PATH" "${*@Q}" >"$work/command"
+printf 'cd %q && PATH=%q TMPDIR=/run %s; printf "\\nvm.sh: status $?\\n"' "$PWD" "$PATH" "${*@Q}" >"$work/command"
 cat >"$work/init" <<'END'
 #!/busybox sh
 for module in /modules/*; do /busybox insmod "$module"; done
@@ -31,7 +31,6 @@ echo +memory >/host/sys/fs/cgroup/cgroup.subtree_control
 /busybox chroot /host /bin/bash -c "$(/busybox cat /command)" 2>&1 | /busybox cat
 /busybox poweroff -f
 END
-echo 'echo "vm.sh: status $?"' >>"$work/command"
 chmod +x "$work/init"
 (cd "$work" && find busybox command host init modules | cpio --create --format=newc --quiet >initrd)
 
