@@ -261,9 +261,14 @@ export class Session implements LinkEvents, Connection {
 
   #checkDial(backend: Backend, now: number): void {
     const { pool } = this.#host;
-    if (now - this.#phaseAt < pool.policy.timeouts.connect + backend.health.distanceMs) return;
-    const next = this.#leave('slow', now).somewhereBetter(now) ?? this.#lastReplay(backend, now);
-    this.#move(next, 'dial_slow', now);
+    const { timeouts, healthCheck } = pool.policy;
+    const waitedMs = now - this.#phaseAt - backend.health.distanceMs;
+    // However long this client may wait, the next ones should go elsewhere once the master is overdue.
+    if (waitedMs < Math.min(timeouts.connect, healthCheck.overdue)) return;
+    if (waitedMs >= timeouts.connect) {
+      const next = this.#leave('slow', now).somewhereBetter(now) ?? this.#lastReplay(backend, now);
+      this.#move(next, 'dial_slow', now);
+    }
     pool.report(backend, { type: 'dial-failed' }, now);
   }
 

@@ -169,3 +169,10 @@ t.test('maxConnectionsPerClient counts each address apart, exempts loopback, and
   greedy[0].events.broke('client');
   t.same(countBy(connect('10.1.0.1'), 'reason'), { undefined: 1, client_limit: 2 });
 });
+
+t.test('a dial that hangs turns later clients away from its master, however long it may take', async (t) => {
+  const world = inOrder({ timeouts: { connect: '30s' }, healthCheck: { interval: '15s', overdue: '1s' } });
+  world.run(1000).master('m1').set('dropped');
+  const patient = world.connect();
+  t.same([world.run(1200).connect().master, patient.master], ['m2', 'm1']);
+});
