@@ -132,6 +132,7 @@ t.test('after a malformed message the two find each other again, and only one se
   const spoil = `(m) => {
     globalThis.offers ??= 0;
     if (m.type === 'offer' && ++offers <= 2) m.sessions[0].session.target = null;
+    if (m.type === 'offer' && offers === 3) m.sessions[0].session.member = {};
     if (m.type === 'evidence') m.type = 'from-a-later-release';
   }`;
   const next = await site.start({}, site.preloading(onMessages(spoil)));

@@ -17,7 +17,7 @@ import {
 } from 'zod/mini';
 import { checkShape } from '../../base/shape.ts';
 import { BACKEND_STATES } from '../../model/backend.ts';
-import { DRAINS, MEMBER } from '../state/shapes.ts';
+import { DRAINS } from '../state/shapes.ts';
 
 const ENDPOINT = { host: string(), port: number() };
 
@@ -63,7 +63,8 @@ const EVIDENCE = looseObject({
 });
 
 const SESSION = looseObject({
-  member: MEMBER,
+  /** The taker checks it. */
+  member: unknown(),
   target: object(ENDPOINT),
   phase: oneOf(['dialling', 'waiting', 'established']),
   firstFinished: optional(oneOf(['client', 'backend'])),

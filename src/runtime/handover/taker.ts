@@ -1,7 +1,11 @@
+import { formatEndpoint } from '../../base/endpoint.ts';
+import { checkShape } from '../../base/shape.ts';
+import type { Member } from '../../discovery/member.ts';
 import type { Proxy } from '../../proxy/proxy.ts';
 import type { SessionState } from '../../proxy/session.ts';
 import type { Handover, Link } from '../../transport/transport.ts';
 import type { Services } from '../services.ts';
+import { MEMBER } from '../state/shapes.ts';
 import type { PeerChannel } from './channel.ts';
 import type { Offer, Reply } from './messages.ts';
 
@@ -49,8 +53,15 @@ export class Taker {
       if (willing && this.#services.named(service)) {
         const frozen: Frozen[] = [];
         this.#accepted.set(channel, { batch, service, frozen });
-        for (const { session, link, fds: count } of sessions)
-          frozen.push({ session, link: this.#handover.adopt({ state: link, fds: fds.splice(0, count) }) });
+        // A batch repeats a few masters, and checking every copy would take a third of a handover's CPU.
+        const members = new Map<string, Member>();
+        for (const { session, link, fds: count } of sessions) {
+          const target = formatEndpoint(session.target);
+          const member = members.get(target) ?? checkShape(MEMBER, session.member);
+          members.set(target, member);
+          const adopted = this.#handover.adopt({ state: link, fds: fds.splice(0, count) });
+          frozen.push({ session: { ...session, member }, link: adopted });
+        }
       }
     } catch {
       this.forget(channel);
