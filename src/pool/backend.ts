@@ -24,6 +24,8 @@ const LOOPING =
 const SUSPECT =
   'it may be another balancer, so it gets clients only after a good https probe; check backendPort';
 
+const GAIN_MS = 3000;
+
 function iso(unixMs: number | undefined): string | null {
   return unixMs === undefined ? null : new Date(unixMs).toISOString();
 }
@@ -65,6 +67,8 @@ export class Backend implements Master {
   /** It is about as near as the nearest, for `balance: nearest`. */
   near = false;
 
+  #mark = { period: -1, connections: 0 };
+
   constructor(member: Member) {
     this.member = member;
     this.name = member.name;
@@ -93,6 +97,13 @@ export class Backend implements Master {
 
   get dialable(): boolean {
     return this.targets.length > 0 && this.standing !== 'removed' && !this.mayLoop;
+  }
+
+  /** How many connections it has gained in the last few seconds, for each unit of its weight. */
+  recentGain(now: number): number {
+    const period = Math.floor(now / GAIN_MS);
+    if (period !== this.#mark.period) this.#mark = { period, connections: this.connections.size };
+    return (this.connections.size - this.#mark.connections) / this.member.weight;
   }
 
   /** Tells its health of bytes that it has sent to clients. The engines only count them. */

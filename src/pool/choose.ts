@@ -64,6 +64,23 @@ const emptiest: Mode = (peers, choice) => {
   return best ?? emptiest(peers, { ...choice, policy: { ...policy, slowStart: 0 } });
 };
 
+/**
+ * Short connections pile up on a master whose requests hang, so one that has lately gained more than all the others
+ * loses its turn. That goes to the one that has gained the next most, since the least may be losing its clients.
+ */
+function unlessPilingUp(turn: Backend, peers: readonly Backend[], now: number): Backend {
+  const gain = turn.recentGain(now);
+  let next: Backend | undefined;
+  for (const peer of peers) {
+    if (peer === turn) continue;
+    const more = next
+      ? peer.recentGain(now) - next.recentGain(now) || halvings(next, now) - halvings(peer, now)
+      : 1;
+    if (more > 0) next = peer;
+  }
+  return next && peers.length > 2 && gain - 1 / turn.member.weight > next.recentGain(now) ? next : turn;
+}
+
 /** A master that loses its clients is always the emptiest. So it competes only when round robin would choose it. */
 const leastConnections: Mode = (peers, choice) => {
   const { rebalancing, now } = choice;
@@ -76,7 +93,8 @@ const leastConnections: Mode = (peers, choice) => {
     rebalancing ? halved[index] === 0 : !emptiesItself(peer, now),
   );
   const turn = nextTurn(peers, choice, halved);
-  if (!turn || keepers.length === 0) return turn;
+  if (!turn) return undefined;
+  if (keepers.length === 0) return unlessPilingUp(turn, peers, now);
   return emptiest(keepers.includes(turn) ? keepers : [turn, ...keepers], choice);
 };
 

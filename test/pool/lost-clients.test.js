@@ -205,3 +205,20 @@ for (const [what, act] of Object.entries(HTTP2)) {
     t.ok(busy <= quiet * (what.endsWith('late') ? 1.1 : 1), `${busy} probes against ${quiet}`);
   });
 }
+
+t.test(
+  'among short connections, a master whose requests hang gets few, whoever closes the others',
+  async (t) => {
+    for (const end of [(link) => link.finish(), (link) => link.events.broke('backend')]) {
+      const { world, m1 } = cluster();
+      m1.meets = (link) => world.time.after(10, () => link.finish());
+      for (const name of ['m2', 'm3'])
+        world.master(name).meets = (link) => world.time.after(10, () => end(link));
+      world.arrivals(60);
+      m1.meets = () => {};
+      const before = m1.dials;
+      world.arrivals(300);
+      t.ok(m1.dials - before <= 30, `${m1.dials - before} of 300`);
+    }
+  },
+);
