@@ -6,7 +6,7 @@ const NGINX_STREAM_MODULE = ['/usr/lib/nginx/modules', '/usr/lib64/nginx/modules
   .map((dir) => `${dir}/ngx_stream_module.so`)
   .find(existsSync);
 
-export function haproxyConfig({ global = [], proxy = [], server = () => '' }, setup) {
+export function haproxyConfig({ global = [], proxy = [], server = '' }, setup) {
   const { host, port, backends, balance, allow, drained = [] } = setup;
   return [
     'global',
@@ -25,7 +25,7 @@ export function haproxyConfig({ global = [], proxy = [], server = () => '' }, se
     ...proxy,
     ...backends.map(
       (address, i) =>
-        `server m${i + 1} ${address} check ${server(setup)} ${drained.includes(address) ? 'weight 0' : ''}`,
+        `server m${i + 1} ${address} check ${server} ${drained.includes(address) ? 'weight 0' : ''}`,
     ),
     '',
   ].join('\n');

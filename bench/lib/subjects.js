@@ -23,13 +23,12 @@ const apilb = (engine) => ({
     file,
     ...flags,
   ],
-  config: ({ host, port, adminPort, backends, balance, drained = [], allow, caFile, settings }) =>
+  config: ({ host, port, adminPort, backends, balance, drained = [], allow, settings }) =>
     JSON.stringify({
       listen: `${host}:${port}`,
       admin: { listen: `127.0.0.1:${adminPort}` },
       resolver: { nameservers: [] },
       backends: backends.map((address) => (drained.includes(address) ? { address, drain: true } : address)),
-      healthCheck: caFile && { caFile, serverName: 'api.infra.local' },
       engine,
       balance,
       allow: allow && [allow],
@@ -69,8 +68,7 @@ export const SUBJECTS = {
   'haproxy-256k': haproxy('HAProxy, 256 KiB', { global: [`tune.bufsize ${256 * KIB}`] }),
   'haproxy-tuned': haproxy('HAProxy, tuned checks', {
     proxy: ['option httpchk GET /readyz', 'timeout connect 1s', 'option redispatch 1'],
-    server: ({ caFile }) =>
-      `check-ssl ${caFile ? `ca-file ${caFile}` : 'verify none'} inter 1s fall 2 on-marked-down shutdown-sessions`,
+    server: 'check-ssl verify none inter 1s fall 2 on-marked-down shutdown-sessions',
   }),
   nginx: nginx('nginx as shipped', ''),
   'nginx-256k': nginx('nginx, 256 KiB', 'proxy_buffer_size 256k;'),

@@ -48,6 +48,8 @@ export class MemoryBudget {
   readonly #warnings: Throttle;
   #use: MemoryUse | undefined;
   #budgetBytes = 0;
+  #held = { usedBytes: 0, stalled: 0 };
+  #heldAt = -Infinity;
   #unansweredSince = new Map<Flow['link'], number>();
   #surveyedAt = -Infinity;
   #shed = 0;
@@ -67,12 +69,18 @@ export class MemoryBudget {
   }
 
   status(): MemoryStatus {
-    const flows = this.#closed ? [] : (this.#grants?.measure() ?? []);
+    // Every /readyz asks, and measuring a crowd takes milliseconds.
+    const now = this.#clock.now();
+    if (this.#grants && !this.#closed && now - this.#heldAt >= CALM_MS) {
+      const flows = this.#grants.measure();
+      const stalled = new Set(flows.filter(({ waitedMs }) => waitedMs >= STALLED_MS).map(({ link }) => link));
+      this.#held = { usedBytes: totalBytes(flows), stalled: stalled.size };
+      this.#heldAt = now;
+    }
     return {
       limitBytes: this.#use?.limitBytes ?? null,
       budgetBytes: this.#budgetBytes,
-      usedBytes: totalBytes(flows),
-      stalled: new Set(flows.filter(({ waitedMs }) => waitedMs >= STALLED_MS).map(({ link }) => link)).size,
+      ...this.#held,
       shed: this.#shed,
       lastShedAt: this.#lastShedAt,
     };

@@ -14,8 +14,8 @@ cp /bin/busybox "$work"
 
 # In the order in which they must be loaded.
 modprobe --dirname "$kernel" --set-version "$(ls "$kernel/lib/modules")" --show-depends --all \
-  virtio_pci 9pnet_virtio 9p veth tun tcp_diag | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
-  { n=100 && while read -r module; do xz -dcf "$module" >"$work/modules/$((n++)).ko"; done; }
+  virtio_pci 9pnet_virtio 9p veth tun tcp_diag | awk '$1 == "insmod" && !seen[$2]++ { print 100 + NR, $2 }' |
+  while read -r place module; do xz -dcf "$module" >"$work/modules/$place.ko"; done
 
 printf 'cd %q && PATH=%q TMPDIR=/run %s; printf "\\nvm.sh: status $?\\n"' "$PWD" "$PATH" "${*@Q}" >"$work/command"
 cat >"$work/init" <<'END'
