@@ -10,10 +10,10 @@ const MIB = 1024 * KIB;
 /** The budget for buffers that count against no limit. */
 const DEFAULT_BUDGET_BYTES = 512 * MIB;
 /** Of the limit. It covers page tables, and what changes between two checks. */
-const HEADROOM_SHARE = 1 / 9;
+const HEADROOM_SHARE = 1 / 8;
 export const LEAST_BUDGET_BYTES = 8 * MIB;
 /** Two sockets and their epoll entries. After a takeover the old cgroup has them, so they aren't measured. */
-const KERNEL_BYTES_PER_LINK = 8 * KIB;
+const KERNEL_BYTES_PER_LINK = 8.5 * KIB;
 /** Of the budget. The rest is for a crowd that arrives while paused readers hold the pool. */
 const POOL_SHARE = 0.8;
 

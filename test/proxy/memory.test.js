@@ -58,7 +58,7 @@ await t.test('the pool follows what connections and other processes leave of the
   }
   t.same(
     pools.map((bytes) => Math.round(bytes / MIB)),
-    [46, 34, 17, 6],
+    [45, 32, 15, 6],
   );
   cgroup.limitBytes = Infinity;
   clock.advance(1000);
