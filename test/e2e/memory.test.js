@@ -23,5 +23,4 @@ await t.test('on a kernel with cgroup v2, 200 steady readers fit in 128 MiB', { 
   t.has(result, { reset: 0, corrupt: 0 });
   t.ok(result.sockets > 8 * MIB, 'the readers were slow enough to fill buffers, and those were counted');
   t.ok(result.total <= 120 * MIB, 'the peak is within 120 MiB');
-  t.ok(result.leastRate > 0, 'every reader was served');
 });

@@ -28,7 +28,7 @@ export const TUNING = {
   freePart: 5,
   /** When little is left, a flow may have one part in this many of it. */
   crowdPart: 48,
-  /** A flow earns no more than the usual buffer until its reader has taken this much. */
+  /** A flow earns little more than the usual buffer until its reader has taken this much. */
   unreadBytes: 160 * KIB,
   /** Added to the two round trips in which a flow earns a larger buffer. It covers the wait for a turn. */
   leastPeriodMs: 1,

@@ -9,6 +9,8 @@
 
 // TCP stalls in a buffer that holds fewer segments. Loopback's own are 64 KiB.
 enum { LEAST_SEGMENTS = 4 };
+// The most that the kernel joins into one packet in a queue.
+enum { PACKET_BYTES = 64 * 1024 };
 
 // Whether grants, with `more` added, would be past the part of the pool that is given out freely.
 static bool is_tight(const Relay *relay, int64_t more) {
@@ -40,17 +42,22 @@ static void resize(Side *source, int size) {
   source->own_receive_size = MAX(source->own_receive_size, size);
 }
 
-static bool has_spare(const Relay *relay, const Side *source) {
-  const Grant *grant = &source->grant;
-  return grant->buffer > relay->tuning.usual_buffer_bytes && is_tight(relay, 0) &&
-         relay->now_ms - grant->needed_ms > (uint64_t)grant->period_ms + relay->tuning.spare_ms;
+// Whether a flow's sender has had time to use any window that it was offered at `since_ms`.
+static bool long_ago(const Relay *relay, const Grant *grant, uint64_t since_ms) {
+  return relay->now_ms - since_ms > (uint64_t)grant->period_ms + relay->tuning.spare_ms;
+}
+
+// Whether it has a large buffer that it hasn't needed lately, while others want the memory.
+static bool has_spare(const Relay *relay, const Grant *grant) {
+  return grant->buffer > relay->tuning.usual_buffer_bytes && is_tight(relay, -grant->bytes) &&
+         long_ago(relay, grant, grant->needed_ms);
 }
 
 // A buffer is what holds its flow back if half of it is moved within two round trips.
 static bool earns_more(const Relay *relay, Side *source, int buffer) {
   Grant *grant = &source->grant;
   if (relay->now_ms - grant->period_began_ms > (uint64_t)grant->period_ms) {
-    SocketPath path = socket_path(source->fd);
+    SocketPath path = socket_path(source->fd, source->backlogged);
     grant->segment = path.segment;
     grant->period_ms = 2 * path.round_trip_ms + relay->tuning.least_period_ms;
     grant->period_began_ms = relay->now_ms;
@@ -69,7 +76,7 @@ static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in, int 
   int largest = largest_buffer(relay, source);
   // A client's kernel takes the first bytes even if the client never reads, so those earn little.
   bool has_read = source->written >= (uint64_t)relay->tuning.unread_bytes + queued;
-  int allowed = has_read ? largest : MIN(largest, relay->tuning.usual_buffer_bytes);
+  int allowed = has_read ? largest : MIN(largest, relay->tuning.usual_buffer_bytes * 3 / 2);
   int earned = earns ? MIN(before * 2LL, allowed) : 0;
   grant->buffer = size;
   if (source->own_receive_size) {
@@ -116,7 +123,7 @@ void grant_update(Relay *relay, Link *link, int from) {
 int grant_step(const Relay *relay, const Side *source) {
   int buffer = source->grant.buffer ? source->grant.buffer : relay->tuning.usual_buffer_bytes;
   if (grant_is_small(relay, source)) return buffer / 2;
-  return MIN(is_tight(relay, 0) ? buffer / 4 : buffer, relay->tuning.pipe_bytes);
+  return is_tight(relay, 0) ? MIN(buffer / 4, relay->tuning.pipe_bytes) : relay->tuning.pipe_bytes;
 }
 
 bool grant_is_small(const Relay *relay, const Side *source) {
@@ -124,15 +131,19 @@ bool grant_is_small(const Relay *relay, const Side *source) {
 }
 
 // Precedes a read of up to `most` bytes. TCP can't take back a window, and bytes that a sender was invited
-// to send would be dropped if they no longer fitted. So a buffer shrinks when it is full and its window is
-// closed, or else by what is about to leave it. A read that leaves part of a packet frees nothing.
+// to send would be dropped if they no longer fitted. So a buffer shrinks at once only when its window is
+// closed, and otherwise by what is about to leave it. A packet is freed only once all of it is read.
 void grant_shrink(Relay *relay, Side *source, int most) {
-  int buffer = source->grant.buffer, wanted = largest_buffer(relay, source);
-  if (has_spare(relay, source)) wanted = MIN(wanted, relay->tuning.usual_buffer_bytes);
+  Grant *grant = &source->grant;
+  int buffer = grant->buffer, wanted = largest_buffer(relay, source);
+  if (has_spare(relay, grant)) wanted = MIN(wanted, relay->tuning.usual_buffer_bytes);
   if (wanted >= buffer - buffer / 8) return;
   int received = socket_memory(source->fd).received;
-  if (source->backlogged && received >= buffer - buffer / 8) resize(source, wanted);
-  else if (received && socket_unread(source->fd) <= most) resize(source, MAX(wanted, buffer - received));
+  // A small buffer that is nearly full has no room for a window. A large one may have.
+  bool closed = source->backlogged && received >= buffer - buffer / 8 &&
+                (buffer <= LEAST_SEGMENTS * PACKET_BYTES || long_ago(relay, grant, grant->updated_ms));
+  int freed = closed ? buffer : socket_unread(source->fd) <= most ? received : most - PACKET_BYTES;
+  if (freed > 0) resize(source, MAX(wanted, buffer - freed));
 }
 
 void grant_release(Relay *relay, Side *source) {
@@ -144,7 +155,7 @@ void grant_release(Relay *relay, Side *source) {
 static void reclaim(Relay *relay, Side *source, const Side *sink) {
   Grant *grant = &source->grant;
   if (!grant->bytes || source->readable || source->held || source->frozen) return;
-  if (relay->now_ms - grant->updated_ms <= (uint64_t)grant->period_ms + relay->tuning.spare_ms) return;
+  if (!long_ago(relay, grant, grant->updated_ms)) return;
   bool large = grant->buffer > relay->tuning.usual_buffer_bytes;
   if ((large && !is_tight(relay, 0)) || socket_queued(sink->fd) > relay->tuning.copy_bytes) return;
   if (large) resize(source, relay->tuning.usual_buffer_bytes);

@@ -225,7 +225,7 @@ void socket_start_small(int fd, int size);
 int socket_size_receive(int fd, int size);
 void socket_size_send(int fd, int size, bool locked);
 SocketMemory socket_memory(int fd);
-SocketPath socket_path(int fd);
+SocketPath socket_path(int fd, bool backlogged);
 int socket_unread(int fd);
 int socket_queued(int fd);
 bool socket_has_sent_all(int fd);

@@ -78,10 +78,12 @@ SocketMemory socket_memory(int fd) {
   return (SocketMemory){of[SK_MEMINFO_RMEM_ALLOC], of[SK_MEMINFO_RCVBUF], of[SK_MEMINFO_WMEM_QUEUED]};
 }
 
-SocketPath socket_path(int fd) {
+// A socket that only receives measures its round trip from the data that arrives. While bytes wait for
+// their reader, that includes the wait.
+SocketPath socket_path(int fd, bool backlogged) {
   struct tcp_info info = {0};
   getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-  return (SocketPath){MAX(info.tcpi_rtt, info.tcpi_rcv_rtt) / 1000, info.tcpi_advmss};
+  return (SocketPath){MAX(info.tcpi_rtt, backlogged ? 0 : info.tcpi_rcv_rtt) / 1000, info.tcpi_advmss};
 }
 
 int socket_unread(int fd) {
