@@ -73,21 +73,26 @@ t.test("a second port's check is a verified handshake, or wants the status that 
   const foreign = await masterOn(t, '127.0.0.3', createCa().issue({ names: ['join.test'] }));
   const api = await masterOn(t, '127.0.0.4');
   api.readyz = (_request, response) => response.writeHead(404).end();
-  const verified = `default-server check check-ssl verify required ca-file ${save(ca.cert, 'ca.crt')} inter 100ms`;
+  const verified = `default-server check check-ssl verify required ca-file ${save(ca.cert, 'ca.crt')} inter 1s`;
   const sections = {
     api: `${serverLines([api])}`,
     chain: `${verified}\n${serverLines([own, foreign])}`,
     named: `${verified} verifyhost join.test\n${serverLines([own])}`,
     misnamed: `${verified} verifyhost other.test\n${serverLines([own])}`,
-    status: `option httpchk /readyz\nhttp-check expect status 404\ndefault-server check check-ssl verify none inter 100ms\n${serverLines([api, foreign])}`,
+    status: `option httpchk /readyz\nhttp-check expect status 404\ndefault-server check check-ssl verify none inter 1s\n${serverLines([api, foreign])}`,
   };
   let text = '';
   for (const [name, lines] of Object.entries(sections))
     text += `listen ${name}\nbind 127.0.0.1:${await freePort()}\n${lines}`;
   const apilb = await run(t, save(text), '--api', 'api');
-  const states = async () => (await apilb.status()).services.map(statesOf);
-  await until(async () => !(await states()).join().includes('unknown'));
-  t.same(await states(), ['ready,unready', 'ready', 'unready', 'ready,unready']);
+  // On a busy machine, a probe can be overdue for a while, which says nothing of its answer.
+  const isSettled = ({ state, reason }) =>
+    state === 'ready' || (state === 'unready' && /certificate|answered 200/.test(reason));
+  const services = await until(async () => {
+    const { services } = await apilb.status();
+    return services.every(({ backends }) => backends.every(isSettled)) && services;
+  });
+  t.same(services.map(statesOf), ['ready,unready', 'ready', 'unready', 'ready,unready']);
   t.same(own.requests, [], 'a handshake is all that it sends');
 });
 

@@ -1,5 +1,5 @@
 // observe.js FILE: runs FILE in HAProxy or nginx and then in apilb, and prints as JSON what clients met under each.
-// It changes the network and /etc/hosts, so differential.test.js starts it in namespaces of its own.
+// It changes the network and /etc/hosts, so differential.timed.test.js starts it in namespaces of its own.
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
@@ -15,7 +15,7 @@ const CLIENT_GAP_MS = 80;
 /** After this many clients in a row that a failed server didn't get, it is taken to be out. */
 const CLEAR_RUN = 25;
 /** A client that waits this long has been sent to a dark server. */
-const STUCK_MS = 900;
+const STUCK_MS = 1500;
 const SPREAD = 60;
 
 const [file] = process.argv.slice(2);
@@ -78,7 +78,11 @@ async function survey(listener) {
     listener.host === '::1'
       ? ['::1']
       : world.clients.filter((address) => isIP(address) === isIP(listener.host));
-  const first = await Promise.all(clients.map((from) => world.ask(listener, { from })));
+  const askAll = () => Promise.all(clients.map((from) => world.ask(listener, { from })));
+  // On a busy machine, every server's first checks can fail. A port that lets nobody in is given up on.
+  const answers = async () => (await askAll()).some(({ server, status }) => server ?? status);
+  await until(answers, 'an answer', WINDOW_MS, 200).catch(() => {});
+  const first = await askAll();
   if (first.some(({ status }) => status)) return { answers: await askMonitor(listener) };
   const admitted = clients.filter((_, index) => first[index].server);
   const [from] = admitted;
@@ -91,7 +95,7 @@ async function survey(listener) {
 
 /** Milliseconds until the server that `from` reaches stops getting its connections, or null if it doesn't in time. */
 async function failOver(listener, from, fault) {
-  const { server } = await world.ask(listener, { from });
+  const server = await until(async () => (await world.ask(listener, { from })).server, 'a server');
   world.fail(server.split(' ')[0], fault);
   const start = performance.now();
   const asked = [];
