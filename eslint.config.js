@@ -18,6 +18,7 @@ const LAYERS = [
   'proxy',
   'admin',
   'runtime',
+  'node',
   'cli',
 ];
 

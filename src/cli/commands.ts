@@ -2,7 +2,9 @@ import { Command, CommanderError } from 'commander';
 import { ConfigError, show } from '../config/error.ts';
 import type { ConfigFlags } from '../importers/load.ts';
 import { errorMessage } from '../base/errors.ts';
-import type { ManifestFlags } from './manifest/settings.ts';
+import type { InstallFlags } from '../node/install/desired.ts';
+import type { UninstallFlags } from '../node/install/uninstall.ts';
+import type { ManifestFlags } from '../node/manifest/settings.ts';
 import { VERSION } from '../base/package.ts';
 import { spliceProblem } from '../transport/select.ts';
 import type { RunFlags } from './run.ts';
@@ -11,6 +13,7 @@ import { readStartLine, type StartLine } from './start-line.ts';
 
 const EXAMPLES = `
 Examples:
+  apilb install --backend m1 --backend m2        install or upgrade this node
   apilb --backend m1 --backend m2 --backend m3   balance m1.infra.local:6443 and the others
   apilb run --config config.yaml --watch         reload whenever the file changes
   apilb -f haproxy.cfg                           run from an HAProxy or nginx file
@@ -65,6 +68,39 @@ function withConfigFlags(command: Command): Command {
     .option('--free-bind', 'listen on addresses that this host does not have yet')
     .option('--kubeconfig <file>', 'the CA and credentials for probes and discovery')
     .option('--cache-file <file>', 'where discovered masters are remembered');
+}
+
+function withPodFlags(command: Command): Command {
+  return withSectionFlags(command)
+    .option('--config-dir <dir>', "the config's folder on the node (default: /etc/apilb)")
+    .option('--config-name <file>', 'the file in that folder (default: config.yaml)')
+    .option('--master', "take users' traffic too: listen on 0.0.0.0:6444 unless --listen is given")
+    .option('--standby', 'keep a second process, which serves while the first restarts')
+    .option(
+      '--listen <address>',
+      "overrides the config's listen, or with NAME=ADDRESS a service's (repeatable)",
+      repeatable,
+    )
+    .option('--admin-listen <address>', 'loopback or wildcard (default: 127.0.0.1:6445)')
+    .option(
+      '--liveness-listen <address>',
+      "for the pod's own liveness probe (default: a port made from --name)",
+    )
+    .option('--hosts-file <file>', "the node's hosts file (default: /etc/hosts)")
+    .option('--resolv-conf <file>', "the node's resolv.conf (default: /etc/resolv.conf)")
+    .option('--name <name>', "the pod's name, so that two can run side by side (default: apilb)")
+    .option('--state-dir <dir>', 'the state directory on the node (default: /var/lib/apilb)')
+    .option('--cache-dir <dir>', 'the earlier name of --state-dir')
+    .option('--intercept <service-ip>', "also send pods' traffic for the kubernetes Service through apilb")
+    .option('--memory <size>', "the pod's memory limit (default: 128Mi)")
+    .option('--as-root', 'run as root, for a config that only root can read')
+    .option('--kubelet-cert', "probe and discover with the kubelet's certificate; runs as root")
+    .option('--kubelet-pki-dir <dir>', 'where that certificate is (default: /var/lib/kubelet/pki)')
+    .option('--ca-file <file>', "the cluster's CA (default: /etc/kubernetes/pki/ca.crt)")
+    .option(
+      '--server-name <name>',
+      "a name in the apiservers' certificate (default: kubernetes.default.svc)",
+    );
 }
 
 function versionLine(): string {
@@ -203,47 +239,52 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
       async (files: string[], flags: ConfigFlags) => (await import('./import.ts')).importConfig(files, flags),
     ),
   );
-  withSectionFlags(
+  withPodFlags(
+    add(
+      'install [command...]',
+      'install, upgrade or reconfigure this node, around kubeadm if that follows --',
+      'install --backend m1 --backend m2 --backend m3 -- kubeadm join ...',
+      async (command: string[], flags: InstallFlags) => (await import('./node.ts')).install(command, flags),
+    )
+      .option('--backend <master>', 'an id, host, host:port or URL (repeatable)', repeatable)
+      .option('-f, --config <file>', 'the config to copy to the node')
+      .option('--dry-run', 'print every change and make none')
+      .option('--systemd', 'run as a systemd service, not as a static pod')
+      .option('--manifests-dir <dir>', "the folder of static pods (default: the kubelet's)")
+      .option('--timeout <duration>', 'undo the changes if a wait takes this long', '3m')
+      .option('--reset-flags', 'forget the flags of earlier installs')
+      .option('--image <image>', "an image that the node has or can pull (default: the archive's own)"),
+  )
+    .option('--no-master', 'listen as a worker does, even beside an apiserver')
+    .option('--no-standby', 'one process, even on a master');
+  add(
+    'uninstall',
+    'put this node back as it was before install',
+    'uninstall',
+    async (flags: UninstallFlags) => (await import('./node.ts')).uninstall(flags),
+  )
+    .option('--server <url>', 'where to point the kubelet (default: where it pointed before)')
+    .option('--force', 'even if other programs are using apilb')
+    .option('--dry-run', 'print every change and make none')
+    .option('--timeout <duration>', 'give up if a wait takes this long', '3m');
+  add(
+    'image',
+    'write the container image, from the archive',
+    'image --out apilb.tar',
+    async (flags: { out: string }) => (await import('./node.ts')).image(flags),
+  ).requiredOption('--out <file>', 'the file to write, or - for standard output');
+  withPodFlags(
     add(
       'manifest',
       'print the static pod',
       'manifest --image IMAGE > /etc/kubernetes/manifests/apilb.yaml',
-      async (flags: ManifestFlags) => (await import('./manifest/index.ts')).manifest(flags),
-    ),
-  )
-    .requiredOption('--image <image>', 'the image, whose entry point is apilb')
-    .option('--config-dir <dir>', "the config's folder on the node (default: /etc/apilb)")
-    .option('--config-name <file>', 'the file in that folder (default: config.yaml)')
-    .option('--master', "take users' traffic too: listen on 0.0.0.0:6444 unless --listen is given")
-    .option(
-      '--listen <address>',
-      "overrides the config's listen, or with NAME=ADDRESS a service's (repeatable)",
-      repeatable,
-    )
-    .option('--admin-listen <address>', 'loopback or wildcard (default: 127.0.0.1:6445)')
-    .option(
-      '--liveness-listen <address>',
-      "for the pod's own liveness probe (default: a port made from --name)",
-    )
-    .option('--hosts-file <file>', "the node's hosts file (default: /etc/hosts)")
-    .option('--resolv-conf <file>', "the node's resolv.conf (default: /etc/resolv.conf)")
-    .option('--name <name>', "the pod's name, so that two can run side by side (default: apilb)")
-    .option('--state-dir <dir>', 'the state directory on the node (default: /var/lib/apilb)')
-    .option('--cache-dir <dir>', 'the earlier name of --state-dir')
-    .option('--intercept <service-ip>', "also send pods' traffic for the kubernetes Service through apilb")
-    .option('--memory <size>', "the pod's memory limit (default: 128Mi)")
-    .option('--as-root', 'run as root, for a config that only root can read')
-    .option('--kubelet-cert', "probe and discover with the kubelet's certificate; runs as root")
-    .option('--kubelet-pki-dir <dir>', 'where that certificate is (default: /var/lib/kubelet/pki)')
-    .option('--ca-file <file>', "the cluster's CA (default: /etc/kubernetes/pki/ca.crt)")
-    .option(
-      '--server-name <name>',
-      "a name in the apiservers' certificate (default: kubernetes.default.svc)",
-    );
+      async (flags: ManifestFlags) => (await import('./node.ts')).manifest(flags),
+    ).requiredOption('--image <image>', 'the image, whose entry point is apilb'),
+  );
   // The pod's init container runs it.
   program.command('chown-state <dir> <id>', { hidden: true }).action(async (dir: string, id: string) => {
     signals.release();
-    exit(await (await import('./manifest/chown-state.ts')).chownState(dir, id));
+    exit(await (await import('../node/manifest/chown-state.ts')).chownState(dir, id));
   });
   return program;
 }

@@ -1,9 +1,11 @@
 import type { Config } from '../../config/types.ts';
 import { mergeMembers, type Member } from '../../discovery/member.ts';
 import { CredentialsReader } from '../../credentials/reader.ts';
+import { endpointOf } from '../../node/kubelet.ts';
 import { descriptorLimit, fitConnections } from '../../proxy/limits.ts';
 import { spliceProblem } from '../../transport/select.ts';
 import { checkCaInUse, checkCredentials, compareAuthorities, type ClientNames } from './certificates.ts';
+import { checkComponents } from './components.ts';
 import { about, type Finding } from './finding.ts';
 import { checkIntercept } from './intercept.ts';
 import { examine, type Context, type Visit } from './master.ts';
@@ -105,6 +107,7 @@ export async function diagnose(config: Config, running?: Running): Promise<Findi
     ...findings,
     ...compareAuthorities(shaken, reading.ca !== null),
     ...(await Promise.all(config.services.map((service) => checkService(service, config, members)))).flat(),
+    ...(await checkComponents(running?.listen.map(endpointOf) ?? config.listen)),
     ...(await checkIntercept()),
   ];
   // A master's addresses mostly say the same.

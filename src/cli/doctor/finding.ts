@@ -13,6 +13,7 @@ export type Check =
   | 'certificate'
   | 'ca'
   | 'discovery'
+  | 'bypass'
   | 'intercept';
 
 export interface Finding {

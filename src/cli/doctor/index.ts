@@ -8,7 +8,7 @@ import { fetchStatus } from '../remote/client.ts';
 import { locateStatus } from '../remote/locate.ts';
 import { diagnose } from './diagnose.ts';
 import { about, render, type Finding } from './finding.ts';
-import { checkRunning, findRunning, isInAnotherContainer, type Running } from './running.ts';
+import { checkRunning, findRunning, flagsOnNode, isInAnotherContainer, type Running } from './running.ts';
 
 interface Subject {
   readonly flags: ConfigFlags;
@@ -25,14 +25,17 @@ async function chooseSubject(given: ConfigFlags): Promise<Subject> {
     throw new ConfigError(`nothing to check: start apilb, or ${ask}\n${errorMessage(error)}`);
   });
   if (!running.flags) throw new ConfigError(`the running balancer doesn't say how it was started; ${ask}`);
-  if (await isInAnotherContainer(running)) {
+  const started: ConfigFlags | undefined = (await isInAnotherContainer(running))
+    ? flagsOnNode(running)
+    : running.flags;
+  if (!started) {
     throw new ConfigError(
       `the running balancer is in a container, and its paths mean other files here: run doctor there (kubectl exec -n kube-system apilb-NODE -- apilb doctor), or ${ask}`,
     );
   }
   // The command line sets these two even where no file is named.
-  const { config, moreConfigs }: ConfigFlags = running.flags;
-  const flags: ConfigFlags = { ...running.flags, ...given, config, moreConfigs };
+  const { config, moreConfigs }: ConfigFlags = started;
+  const flags: ConfigFlags = { ...started, ...given, config, moreConfigs };
   const source = [flags.config ?? 'its flags'].flat().join(', ');
   const finding = about('config', 'config').ok(`checking the running balancer, as started with ${source}`);
   return { flags, running, findings: [finding] };

@@ -3,8 +3,13 @@ import { basename } from 'node:path';
 import { isOwnAddress } from '../../base/endpoint.ts';
 import { dialledHost } from '../../config/address.ts';
 import type { Config } from '../../config/types.ts';
+import type { ConfigFlags } from '../../importers/load.ts';
 import { isUsable } from '../../model/backend.ts';
 import type { Status } from '../../model/status.ts';
+import { readIfThere } from '../../node/host.ts';
+import { readRecord } from '../../node/install/record.ts';
+import { findKubelet } from '../../node/kubelet.ts';
+import { flagsOfPod, isOwnPod, parsePod } from '../../node/manifest/read.ts';
 import { fetchStatus } from '../remote/client.ts';
 import { about, type Finding } from './finding.ts';
 
@@ -33,6 +38,24 @@ export async function isInAnotherContainer({ pid }: Running): Promise<boolean> {
   if (command === undefined) return false;
   const words = command.split('\0').map((word) => basename(word));
   return !/^node/.test(words[0] ?? '') && !words.some((word) => /^apilb(\.cjs)?$/.test(word));
+}
+
+/** The flags of a pod that `install` made, with the node's paths for the pod's. Nothing for any other container. */
+export function flagsOnNode({ flags }: Running): ConfigFlags | undefined {
+  const runner = process.geteuid?.() === 0 ? readRecord()?.runner : undefined;
+  const pod = parsePod((runner && readIfThere(runner)) ?? '');
+  if (!isOwnPod(pod)) return undefined;
+  const { hostsFile, resolvConf, stateDir, kubeletCert } = flagsOfPod(pod);
+  const kubeconfig = kubeletCert ? findKubelet().kubeconfig : undefined;
+  return {
+    ...flags,
+    hostsFile,
+    resolvConf,
+    stateDir,
+    kubeconfig,
+    controlSocket: undefined,
+    cacheFile: undefined,
+  };
 }
 
 /** What only the running balancer knows to be wrong. An older release tells less. */

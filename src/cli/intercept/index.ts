@@ -12,9 +12,16 @@ import type { Status } from '../../model/status.ts';
 import { shakeHands } from '../doctor/handshake.ts';
 import { fetchStatus } from '../remote/client.ts';
 import { locateStatus } from '../remote/locate.ts';
-import { addAddress, INTERCEPT_ADDRESSES, isInPlace, removeAddress } from './address.ts';
-import { reporter, type Report } from './report.ts';
-import { checkRules, endLease, installRules, interceptAddress, removeRules, renewLease } from './rules.ts';
+import { addAddress, INTERCEPT_ADDRESSES, isInPlace, removeAddress } from '../../node/intercept/address.ts';
+import { reporter, type Report } from '../../node/intercept/report.ts';
+import {
+  checkRules,
+  endLease,
+  installRules,
+  interceptAddress,
+  removeRules,
+  renewLease,
+} from '../../node/intercept/rules.ts';
 
 /** How often the balancer is asked, and how long it has to answer. Together they fit in the lease. */
 const POLL_MS = 1000;

@@ -1,6 +1,6 @@
 import t from 'tap';
 import { parse } from 'yaml';
-import { renderPod } from '../../src/cli/manifest/index.ts';
+import { renderPod } from '../../src/node/manifest/index.ts';
 
 const IMAGE = 'registry.example.com:5000/apilb:1.0';
 

@@ -1,5 +1,5 @@
 import { stringify } from 'yaml';
-import { formatEndpoint } from '../../base/endpoint.ts';
+import { type Endpoint, formatEndpoint } from '../../base/endpoint.ts';
 import {
   KUBECONFIG_ANNOTATION,
   kubeletKubeconfig,
@@ -35,11 +35,6 @@ const SHARE_STATE = ['CHOWN', 'DAC_OVERRIDE'];
 const GRACE_SECONDS = 600;
 const HELPER_MEMORY = '96Mi';
 
-export function manifest(flags: ManifestFlags): Promise<number> {
-  process.stdout.write(renderPod(flags));
-  return Promise.resolve(0);
-}
-
 /** The static pod, as YAML. */
 export function renderPod(flags: ManifestFlags): string {
   const settings = podSettings(flags);
@@ -74,7 +69,7 @@ export function renderPod(flags: ManifestFlags): string {
         seccompProfile: { type: 'RuntimeDefault' },
       },
       initContainers: kubelet ? undefined : [stateOwner(settings, user, initMounts)],
-      containers: [balancer(settings, mounts), ...interceptor(settings)],
+      containers: [...balancers(settings, mounts), ...interceptor(settings)],
       volumes: [
         ...new Map(
           [...mounts, ...initMounts].map(({ name, source }) => [name, { name, ...source }]),
@@ -123,32 +118,53 @@ function interceptor(settings: PodSettings): object[] {
   return [helper('intercept', settings, args, ['NET_ADMIN'])];
 }
 
-function balancer(settings: PodSettings, mounts: Mount[]): object {
-  const memory = `${settings.memoryMiB}Mi`;
+/** The flags of `apilb run` that are the same in the pod and on the host. */
+export function servingFlags({ listen, intercept, admin, only, api }: PodSettings): string[] {
+  return [
+    ...listen.map((at) => `--listen=${at.service ? `${at.service}=` : ''}${formatEndpoint(at)}`),
+    // The intercept container adds this address to the host later.
+    ...(intercept?.listen ? [`--listen=${formatEndpoint(intercept.listen)}`, '--free-bind'] : []),
+    `--admin-listen=${formatEndpoint(admin)}`,
+    ...only.map((name) => `--only=${name}`),
+    ...(api === undefined ? [] : [`--api=${api}`]),
+  ];
+}
+
+function balancers(settings: PodSettings, mounts: Mount[]): object[] {
+  const { master, memoryMiB, liveness, standby } = settings;
+  const requests = { cpu: master ? '100m' : '25m', memory: `${memoryMiB}Mi` };
+  return [
+    balancer('apilb', liveness, requests, settings, mounts),
+    // It requests nothing, or adding it would make the kubelet evict workloads from a full node.
+    ...(standby ? [balancer('standby', standby, { cpu: '0', memory: '0' }, settings, mounts)] : []),
+  ];
+}
+
+function balancer(
+  name: string,
+  liveness: Endpoint,
+  requests: object,
+  settings: PodSettings,
+  mounts: Mount[],
+): object {
   // The other half is for Node itself, pipes and socket buffers.
   const heapMiB = Math.floor(settings.memoryMiB / 2);
-  const forPods = settings.intercept?.listen;
   const args = [
     ...['run', '--watch', '--replace'],
-    ...settings.listen.map((at) => `--listen=${at.service ? `${at.service}=` : ''}${formatEndpoint(at)}`),
-    // The intercept container adds this address to the host later.
-    ...(forPods ? [`--listen=${formatEndpoint(forPods)}`, '--free-bind'] : []),
-    `--admin-listen=${formatEndpoint(settings.admin)}`,
-    `--liveness-listen=${formatEndpoint(settings.liveness)}`,
+    ...servingFlags(settings),
+    `--liveness-listen=${formatEndpoint(liveness)}`,
     ...pathFlags(settings),
-    ...settings.only.map((name) => `--only=${name}`),
-    ...(settings.api === undefined ? [] : [`--api=${settings.api}`]),
   ];
   return {
-    ...container('apilb', settings, args),
+    ...container(name, settings, args),
     ...(settings.asRoot && {
       securityContext: { ...LOCKED_DOWN, capabilities: { drop: ['ALL'], add: SHARE_STATE } },
     }),
     env: [{ name: 'NODE_OPTIONS', value: `--max-old-space-size=${heapMiB} --max-semi-space-size=2` }],
     // No CPU limit: throttling would stall every request that the node makes.
-    resources: { requests: { cpu: settings.master ? '100m' : '25m', memory }, limits: { memory } },
+    resources: { requests, limits: { memory: `${settings.memoryMiB}Mi` } },
     livenessProbe: {
-      httpGet: { ...settings.liveness, path: '/livez' },
+      httpGet: { ...liveness, path: '/livez' },
       ...LIVENESS_TIMING,
     },
     volumeMounts: mounts.map(toVolumeMount),

@@ -12,7 +12,7 @@ export interface Mount {
 
 export const KUBECONFIG_ANNOTATION = 'apilb/kubeconfig';
 
-const HOST_ROOT = '/host';
+export const HOST_ROOT = '/host';
 const RESOLVED_DIR = '/run/systemd/resolve';
 const KUBECONFIG_DIR = '/run/apilb-kubeconfig';
 /** Holds the cluster's CA key, which a pod that runs as root could read. */
@@ -82,9 +82,12 @@ export function pathFlags({ configDir, configName, hostsFile, resolvConf, kubele
  * Stands in for the kubelet's own kubeconfig. That one is written only after the kubelet has bootstrapped
  * through the balancer, so a pod that mounted the file would wait for it for ever.
  */
-export function kubeletKubeconfig({ pkiDir, caFile, serverName }: KubeletCredential): object {
+export function kubeletKubeconfig(
+  { pkiDir, caFile, serverName }: KubeletCredential,
+  root = HOST_ROOT,
+): object {
   const pem = posix.join(pkiDir, 'kubelet-client-current.pem');
-  const cluster = { server: `https://${serverName}`, 'certificate-authority': HOST_ROOT + caFile };
+  const cluster = { server: `https://${serverName}`, 'certificate-authority': root + caFile };
   return {
     apiVersion: 'v1',
     kind: 'Config',

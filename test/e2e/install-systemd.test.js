@@ -1,21 +1,18 @@
-// The archive and its units under a real systemd, by the commands in the manual. Each step builds on the last.
-import { execFile } from 'node:child_process';
+// `apilb install --systemd`, and the units placed by hand, under a real systemd. Each step builds on the last.
 import { once } from 'node:events';
 import { json } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import t from 'tap';
 import { fromManual } from '../support/manual.js';
 import { until } from '../support/wait.js';
+import { unpackArchive, variantOf } from './install/archive.js';
 import { startCluster } from './lab/cluster.js';
 import { CONFIG, stepsOf } from './lab/pods.js';
 import { SystemdHost } from './lab/systemd-host.js';
 
-const local = (path) => fileURLToPath(new URL(path, import.meta.url));
 const configFor = (port) =>
   `backends: ['127.0.0.1:${port}', '127.0.0.2:${port}']\nhealthCheck: { type: tcp }\n`;
 const ECHO = "require('net').createServer((c) => c.on('error', () => {}).pipe(c)).listen(6443, '0.0.0.0')";
-const UPGRADE = fromManual('systemd.md', 'upgrade-service.sh');
 
 t.setTimeout(1_200_000);
 const cluster = await startCluster({ masters: 0, keyType: 'ecdsa' });
@@ -24,54 +21,69 @@ const node = new SystemdHost(cluster);
 const step = stepsOf(t);
 cluster.node.spawn(process.execPath, ['-e', ECHO]);
 
+const [v1, v2, bad] = ['v1', 'v2', 'bad'].map((name) => node.path(`/var/lib/${name}`));
+await unpackArchive(v1);
+await variantOf(v1, v2, '');
+await variantOf(v1, bad, 'if (process.env.NOTIFY_SOCKET) process.exit(1)');
+node.write('/etc/lb.yaml', configFor(6443));
+node.write('/etc/hosts', '127.0.0.1 localhost\n');
+await node.start();
+
 const status = async () => JSON.parse(await node.shell('apilb status --json'));
 const mainPid = async () => Number(await node.shell('systemctl show --property=MainPID --value apilb'));
+const files = () =>
+  node.shell(
+    "shopt -s nullglob; find /etc /opt /usr/local /var/lib/{,private/}apilb* /run/apilb*/ -not -path '*/apilb/*' -not -name '*.wants' -not -name .pwd.lock | sort",
+  );
+const clean = await files();
 
 /** Runs a script while clients use the balancer, and gives their failures. */
-async function underLoad(t, script) {
-  const client = cluster.node.spawn(process.execPath, [local('lab/systemd-client.js')], {
-    stdio: ['pipe', 'pipe', 'inherit'],
-  });
+async function underLoad(script) {
+  const program = fileURLToPath(new URL('lab/systemd-client.js', import.meta.url));
+  const client = cluster.node.spawn(process.execPath, [program], { stdio: ['pipe', 'pipe', 'inherit'] });
   await once(client.stdout, 'readable');
   const report = json(client.stdout);
   await node.shell(script).finally(() => client.stdin.end());
-  t.comment(JSON.stringify(await report));
   const { kept, fresh } = await report;
   return [...kept, ...fresh];
 }
 
-await step('it installs with no Node, and runs with no root, no capability and no warning', async (t) => {
-  await promisify(execFile)('npm', ['run', 'archive', '--', '--out', node.path('/var/lib')], {
-    cwd: local('../..'),
-  });
-  node.write(CONFIG, configFor(6443));
-  await node.start();
-  const unpack = fromManual('packages.md', 'tar -xzf').replace('x64', process.arch);
-  await node.shell(`cd /var/lib\n${unpack}${fromManual('systemd.md', 'apilb.service')}`);
-
-  t.match(await status(), { engine: 'splice', phase: 'serving', pid: await mainPid() });
-  const credentials = await node.shell(`cat /proc/${await mainPid()}/status`);
-  for (const line of [/^Uid:\t[1-9]/m, /^CapBnd:\t0+$/m, /^Seccomp:\t2$/m]) t.match(credentials, line);
-  t.notMatch(node.read('/var/log/apilb.log'), /"level":"(warn|error)"/);
+await step('it installs, and a second run changes nothing', async (t) => {
+  t.comment(await node.shell('/var/lib/v1/bin/apilb install --systemd --config /etc/lb.yaml'));
+  t.match(await status(), { engine: 'splice', ready: true, pid: await mainPid(), standbys: { length: 0 } });
+  t.equal(await node.shell('systemctl is-enabled apilb; apilb install'), 'enabled\nNothing to change.\n');
 });
 
 await step('an upgrade cuts no connection and refuses none', async (t) => {
   const before = await mainPid();
-  t.strictSame(await underLoad(t, UPGRADE), []);
+  t.strictSame(await underLoad('/var/lib/v2/bin/apilb install --master'), []);
   t.not(await mainPid(), before);
-  await until(async () => (await status()).standbys.length === 0);
-  t.equal((await status()).pid, await mainPid());
-  await t.resolves(node.shell('systemctl reload apilb'), 'the control socket outlives the copy');
+  t.match(await status(), { pid: await mainPid(), listen: ['0.0.0.0:6444'] });
 });
 
-await step("a version that doesn't start, or finds no master, leaves the old one serving", async (t) => {
-  const before = await mainPid();
-  await node.shell('ln -sf /usr/bin/false /usr/local/bin/apilb');
-  await t.rejects(node.shell(UPGRADE), { stderr: /doesn't start, so the old one still serves/ });
-  await node.shell('ln -sf /opt/apilb/bin/apilb /usr/local/bin/apilb');
-  node.write(CONFIG, configFor(1));
-  await t.rejects(node.shell(UPGRADE), { stderr: /didn't take over/ });
-  t.match(await status(), { pid: before, ready: true });
+await step("nor does a version whose service doesn't start", async (t) => {
+  const before = await files();
+  t.strictSame(await underLoad("(/var/lib/bad/bin/apilb install || true) 2>&1 | grep 'as it was'"), []);
+  t.equal(await files(), before);
+  t.equal((await status()).pid, await mainPid());
+});
+
+await step('uninstall leaves nothing', async (t) => {
+  await node.shell('apilb uninstall');
+  t.equal(await files(), clean);
+});
+
+await step('placed by hand, it runs with no root, no capability and no warning', async (t) => {
+  node.write(CONFIG, configFor(6443));
+  const unpack = fromManual('packages.md', 'tar -xzf').replace(
+    /^tar .*/,
+    'cp -r /var/lib/v1 /opt/apilb-0.1.0',
+  );
+  await node.shell(`: >/var/log/apilb.log\n${unpack}${fromManual('systemd.md', 'apilb.service')}`);
+  t.match(await status(), { engine: 'splice', phase: 'serving', pid: await mainPid() });
+  const credentials = await node.shell(`cat /proc/${await mainPid()}/status`);
+  for (const line of [/^Uid:\t[1-9]/m, /^CapBnd:\t0+$/m, /^Seccomp:\t2$/m]) t.match(credentials, line);
+  t.notMatch(node.read('/var/log/apilb.log'), /"level":"(warn|error)"/);
 });
 
 await step(
@@ -85,18 +97,23 @@ await step(
   },
 );
 
-await step('with the socket unit, a crash refuses nobody, and an upgrade still cuts nothing', async (t) => {
-  await node.shell(fromManual('systemd.md', 'cp /opt/apilb/deploy/apilb.socket'));
-  await node.shell('systemctl kill --signal=KILL apilb');
-  const echoed = await node.shell('exec 3<>/dev/tcp/127.0.0.1/6444; echo hello >&3; head -n1 <&3');
-  t.equal(echoed, 'hello\n');
-  t.strictSame(await underLoad(t, UPGRADE), []);
-});
+await step(
+  'with the socket unit, a crash refuses nobody, and install adopts the service with nothing cut',
+  async (t) => {
+    await node.shell(fromManual('systemd.md', 'cp /opt/apilb/deploy/apilb.socket'));
+    await node.shell('systemctl kill --signal=KILL apilb');
+    const echoed = await node.shell('exec 3<>/dev/tcp/127.0.0.1/6444; echo hello >&3; head -n1 <&3');
+    t.equal(echoed, 'hello\n');
+    t.strictSame(await underLoad('/var/lib/v2/bin/apilb install'), []);
+    t.match(node.read('/etc/systemd/system/apilb.service'), 'Written by apilb install');
+    await t.rejects(node.shell('apilb uninstall'), { code: 2, stderr: /apilb.socket would keep the port/ });
+  },
+);
 
 await step("the manual's changes to the unit work, and keep the state", async (t) => {
   node.unit('apilb.service.d/root.conf', fromManual('systemd.md', 'DynamicUser=no'));
   node.unit('apilb.service.d/port.conf', fromManual('systemd.md', 'AmbientCapabilities'));
-  t.strictSame(await underLoad(t, UPGRADE), []);
+  t.strictSame(await underLoad('apilb install'), []);
   t.match(await status(), { backends: [{ drained: false }, { drained: true }] });
   t.match(await node.shell(`cat /proc/${await mainPid()}/status`), /^Uid:\t0\t.*^CapAmb:\t0+400$/ms);
 });

@@ -14,6 +14,7 @@ export interface ManifestFlags {
   only?: string[];
   api?: string;
   master?: boolean;
+  standby?: boolean;
   listen?: string[];
   adminListen?: string;
   livenessListen?: string;
@@ -63,6 +64,8 @@ export interface PodSettings {
   readonly adminHost: string;
   /** The pod's own. During an upgrade, either pod may answer on `admin`. */
   readonly liveness: Endpoint;
+  /** The liveness address of a second container, which serves while the kubelet waits to restart the first. */
+  readonly standby?: Endpoint;
   readonly hostsFile: string;
   readonly resolvConf: string;
   readonly stateDir: string;
@@ -94,10 +97,12 @@ export function podSettings(flags: ManifestFlags): PodSettings {
   const name = podName(flags.name ?? 'apilb');
   const adminHost = loopbackOf('--admin-listen', admin);
   const liveness = livenessAddress(flags.livenessListen, name, adminHost);
-  if ([admin, ...listen].some(({ port }) => port === liveness.port)) {
-    throw new ConfigError(
-      `--liveness-listen: port ${liveness.port} is in use by the pod already; give another`,
-    );
+  const standby = flags.standby
+    ? { ...liveness, port: liveness.port + (liveness.port % 2 ? -1 : 1) }
+    : undefined;
+  const taken = [admin, ...listen].find(({ port }) => port === liveness.port || port === standby?.port);
+  if (taken) {
+    throw new ConfigError(`--liveness-listen: port ${taken.port} is in use by the pod already; give another`);
   }
   return {
     name,
@@ -111,6 +116,7 @@ export function podSettings(flags: ManifestFlags): PodSettings {
     admin,
     adminHost,
     liveness,
+    standby,
     hostsFile: nodePath('--hosts-file', flags.hostsFile ?? '/etc/hosts'),
     resolvConf: nodePath('--resolv-conf', flags.resolvConf ?? '/etc/resolv.conf'),
     stateDir: stateDir(flags),

@@ -1,0 +1,88 @@
+// The flags that a manifest was printed with, by this release or an earlier one.
+import { posix } from 'node:path';
+import { parse } from 'yaml';
+import { flagValue, flagValues } from '../host.ts';
+import { INTERCEPT_ADDRESSES } from '../intercept/address.ts';
+import { endpointOf, serverOf } from '../kubelet.ts';
+import { HOST_ROOT, KUBECONFIG_ANNOTATION } from './mounts.ts';
+import type { ManifestFlags } from './settings.ts';
+
+interface Container {
+  name?: string;
+  image?: string;
+  command?: string[];
+  args?: string[];
+  resources?: { requests?: { cpu?: string }; limits?: { memory?: string } };
+  volumeMounts?: { name: string; mountPath: string; subPath?: string }[];
+}
+
+export interface Pod {
+  metadata?: { name?: string; labels?: Record<string, string>; annotations?: Record<string, string> };
+  spec?: {
+    hostNetwork?: boolean;
+    securityContext?: { runAsUser?: number };
+    containers?: Container[];
+    volumes?: { name: string; hostPath?: { path: string } }[];
+  };
+}
+
+/** What isn't YAML is no pod, to the kubelet too. */
+export function parsePod(text: string): Pod {
+  try {
+    return (parse(text, { logLevel: 'error' }) ?? {}) as Pod;
+  } catch {
+    return {};
+  }
+}
+
+export function isOwnPod({ metadata }: Pod): boolean {
+  return metadata?.labels?.['app.kubernetes.io/name'] === 'apilb';
+}
+
+export function hostPathOf({ spec }: Pod, volume: string): string | undefined {
+  return spec?.volumes?.find(({ name }) => name === volume)?.hostPath?.path;
+}
+
+/** The part that shows in the arguments of `apilb run`. */
+export function flagsOfArgs(args: readonly string[]): ManifestFlags {
+  const config = flagValue(args, '--config');
+  const onNode = (flag: string): string | undefined => flagValue(args, flag)?.replace(HOST_ROOT, '');
+  const isForPods = (address: string): boolean =>
+    args.includes('--free-bind') && INTERCEPT_ADDRESSES.some((each) => address.includes(each));
+  const listen = flagValues(args, '--listen').filter((address) => !isForPods(address));
+  const only = flagValues(args, '--only');
+  return {
+    configDir: config && posix.dirname(config),
+    configName: config && posix.basename(config),
+    listen: listen.length > 0 ? listen : undefined,
+    adminListen: flagValue(args, '--admin-listen'),
+    livenessListen: flagValue(args, '--liveness-listen'),
+    hostsFile: onNode('--hosts-file'),
+    resolvConf: onNode('--resolv-conf'),
+    only: only.length > 0 ? only : undefined,
+    api: flagValue(args, '--api'),
+  };
+}
+
+export function flagsOfPod(pod: Pod): ManifestFlags {
+  const container = (name: string): Container | undefined =>
+    pod.spec?.containers?.find((each) => each.name === name);
+  const { args = [], resources } = container('apilb') ?? {};
+  const kubeconfig = pod.metadata?.annotations?.[KUBECONFIG_ANNOTATION];
+  return {
+    ...flagsOfArgs(args),
+    name: pod.metadata?.name,
+    master: resources?.requests?.cpu === '100m',
+    standby: container('standby') !== undefined,
+    stateDir: hostPathOf(pod, 'state'),
+    intercept: container('intercept')?.args?.[1],
+    memory: resources?.limits?.memory,
+    asRoot: pod.spec?.securityContext?.runAsUser === 0,
+    ...(kubeconfig && {
+      kubeletCert: true,
+      kubeletPkiDir: hostPathOf(pod, 'kubelet-pki'),
+      caFile: hostPathOf(pod, 'cluster-ca'),
+      serverName: endpointOf(serverOf(kubeconfig, KUBECONFIG_ANNOTATION).url).host,
+    }),
+  };
+}

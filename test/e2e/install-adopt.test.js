@@ -1,0 +1,151 @@
+// Install on a node that already has a balancer: the last release's pod, or HAProxy's.
+import { execFileSync } from 'node:child_process';
+import { createWriteStream, existsSync, mkdirSync, readdirSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import t from 'tap';
+import { imageOf } from '../../src/node/image.ts';
+import { CHECKOUT } from './install/archive.js';
+import { startWorker } from './install/worker.js';
+import { startWatch } from './lab/kubectl.js';
+import { startLoad } from './lab/load.js';
+import { CONFIG, stepsOf } from './lab/pods.js';
+
+const RELEASE = 'e764fdb';
+const INSTALL = '/var/lib/v1/bin/apilb install';
+const MANIFESTS = '/etc/kubernetes/manifests';
+const KUBECONFIG = '/etc/kubernetes/kubelet.conf';
+
+t.setTimeout(1_200_000);
+const { cluster, node, master, eventually, status, kubectl } = await startWorker(t, (node) =>
+  node.addImage(['localhost/haproxy:lab'], ['haproxy'], {
+    Entrypoint: ['haproxy', '-f', '/usr/local/etc/haproxy/haproxy.cfg'],
+  }),
+);
+const step = stepsOf(t);
+const manifests = () => readdirSync(node.path(MANIFESTS));
+
+/** Builds the release from the repository's history, and loads an image of it. */
+async function loadRelease() {
+  const [source, archive] = [join(cluster.dir, 'release'), node.path('/var/lib/v0')];
+  mkdirSync(source);
+  execFileSync('sh', ['-c', `git archive ${RELEASE} | tar -xC "$0"`, source], { cwd: CHECKOUT });
+  symlinkSync(join(CHECKOUT, 'node_modules'), join(source, 'node_modules'));
+  const script =
+    'npm run install && npm run build && cp -al "$0" "$1" && rm -r "$1"/dist "$1"/build && cp -r dist build "$1"';
+  execFileSync('sh', ['-c', script, node.path('/var/lib/v1'), archive], { cwd: source, stdio: 'pipe' });
+  const { name, bytes } = await imageOf(archive);
+  await pipeline(bytes(), createWriteStream(node.path('/var/lib/v0.tar')));
+  await node.shell('ctr -n k8s.io images import /var/lib/v0.tar');
+  return name;
+}
+
+await step(
+  `a pod that ${RELEASE}'s manual installed keeps its name, flags, config and connections`,
+  async (t) => {
+    const config = '# by hand\nbackends: [m1, m2]\n';
+    node.write(CONFIG, config);
+    await node.shell(`/var/lib/v0/bin/apilb manifest --image ${await loadRelease()} --name apilb-b --memory 160Mi > /run/pod
+    mv /run/pod ${MANIFESTS}/apilb-b.yaml
+    echo '127.0.0.1 api.infra.local' >> /etc/hosts
+    /var/lib/v0/bin/apilb wait
+    sed -i 's|server: .*|server: https://api.infra.local:6444|' ${KUBECONFIG}
+    systemctl restart kubelet`);
+    await eventually('the kubelet', async () => (await node.kubeletPorts()).includes(6444));
+    const kubelet = await node.shell('cat /run/kubelet.pid');
+    const [load, watch] = await Promise.all([startLoad(cluster), startWatch(cluster)]);
+
+    t.comment(await node.shell(`${INSTALL} --backend m2 --backend m1.infra.local`));
+    t.same(manifests(), ['apilb-b.yaml']);
+    t.match(node.read(`${MANIFESTS}/apilb-b.yaml`), /name: apilb-b\n.*--liveness-listen.*memory: 160Mi/s);
+    t.equal(node.read(CONFIG), config);
+    t.match(await status(), { pid: 1, configHash: String });
+    t.equal(await node.shell('cat /run/kubelet.pid'), kubelet, "the kubelet isn't restarted");
+    await kubectl(['create', 'configmap', 'after']);
+    t.ok(await watch.sees('after'));
+    watch.stop();
+    t.strictSame((await load.stop()).failures, []);
+  },
+);
+
+await step("uninstall points its kubelet at a master, and keeps what install didn't make", async (t) => {
+  t.comment(await node.shell('apilb uninstall'));
+  t.match(
+    node.read(KUBECONFIG),
+    new RegExp(`server: https://${master.ip}:6443\n.*tls-server-name: api.infra.local`, 's'),
+  );
+  t.same(await node.kubeletPorts(), [6443]);
+  t.same(manifests(), []);
+  t.ok(existsSync(node.path(CONFIG)));
+  t.match(node.read('/etc/hosts'), '127.0.0.1 api.infra.local\n');
+});
+
+await step(
+  "with the user's own image and a name that the certificates lack, it verifies one that they have",
+  async (t) => {
+    const { cert, key } = cluster.pki.node;
+    node.write('/etc/lb.yaml', 'backends: [m1.infra.local]\ndomain: other.test\n');
+    const image = (await node.shell('/var/lib/v1/bin/apilb image --out /var/lib/v1.tar')).trim();
+    const install = (flags) => node.shell(`${INSTALL} --image ${image} ${flags}`);
+    await node.shell(`ctr -n k8s.io images import /var/lib/v1.tar; rm -r /etc/apilb
+    mkdir -p /var/lib/kubelet/pki; cat ${cert} ${key} > /var/lib/kubelet/pki/kubelet-client-current.pem`);
+    await install(`--config /etc/lb.yaml --manifests-dir ${MANIFESTS}`);
+    t.match(node.read(KUBECONFIG), /server: https:..127.0.0.1:6444\n.*tls-server-name: api.infra.local/s);
+    t.same(await node.kubeletPorts(), [6444]);
+
+    const load = await startLoad(cluster);
+    await install('--name lb --kubelet-cert --server-name api.infra.local --master --no-standby');
+    t.match(await status(), {
+      listen: ['0.0.0.0:6444'],
+      standbys: { length: 0 },
+      flags: { kubeconfig: String },
+    });
+    t.notMatch(await install('--reset-flags --dry-run'), /kubelet-pki|0\.0\.0\.0/);
+    t.strictSame((await load.stop()).failures, []);
+
+    await node.shell(`apilb uninstall --force --server https://${master.address}`);
+    t.match(node.read(KUBECONFIG), `server: https://${master.address}`);
+    t.match(await node.shell('ctr -n k8s.io images list -q'), image);
+  },
+);
+
+await step('an HAProxy pod is replaced by one that runs its file, and uninstall puts it back', async (t) => {
+  node.write(
+    '/etc/haproxy/haproxy.cfg',
+    `listen api\n  mode tcp\n  bind 127.0.0.1:6444,127.0.0.1:7000\n  server m1 ${master.ip}:6443 check\n`,
+  );
+  const volumeMounts = [{ name: 'config', mountPath: '/usr/local/etc/haproxy/haproxy.cfg' }];
+  const spec = {
+    hostNetwork: true,
+    terminationGracePeriodSeconds: 2,
+    containers: [{ name: 'haproxy', image: 'localhost/haproxy:lab', volumeMounts }],
+    volumes: [{ name: 'config', hostPath: { path: '/etc/haproxy/haproxy.cfg' } }],
+  };
+  node.replace(
+    `${MANIFESTS}/haproxy.yaml`,
+    JSON.stringify({ apiVersion: 'v1', kind: 'Pod', metadata: { name: 'haproxy' }, spec }),
+  );
+  const answers = () => kubectl(['get', '--raw=/readyz']);
+  await eventually('HAProxy', answers);
+  await node.shell(
+    `rm -r /var/lib/apilb; sed -i 's|server: .*|server: https://api.infra.local:6444|' ${KUBECONFIG}; systemctl restart kubelet`,
+  );
+  await eventually('the kubelet', async () => (await node.kubeletPorts()).includes(6444));
+  const before = await node.snapshot();
+
+  await t.rejects(node.shell(`${INSTALL} --backend m1`), { code: 2, stderr: /also serves 127.0.0.1:7000/ });
+  await t.rejects(node.shell(`${INSTALL} -- true`), { code: 2, stderr: /nothing after --/ });
+  const gap = node.watchPort({ everyMs: 2 });
+  t.comment(await node.shell(`${INSTALL} --standby`));
+  t.comment(`the port was closed for ${await gap()} ms`);
+  t.same(manifests(), ['apilb.yaml']);
+  t.match(await status(), { phase: 'serving', flags: { config: '/etc/haproxy/haproxy.cfg' } });
+  t.equal(await answers(), 'ok');
+  t.match(await node.shell('apilb install'), 'Nothing to change');
+
+  const back = node.watchPort();
+  await node.shell('apilb uninstall');
+  t.equal(await eventually('HAProxy', answers), 'ok');
+  t.comment(`on the way back it was closed for ${await back()} ms`);
+  t.equal(await node.snapshot(), before);
+});

@@ -1,0 +1,20 @@
+// gap.js PORT MS: dials it that often until its input ends, and prints the longest run of refusals since it opened, in ms.
+import { once } from 'node:events';
+import { connect } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+let [longest, hasOpened, closedAt] = [0, false, undefined];
+process.stdin.resume();
+while (!process.stdin.readableEnded && performance.now() < 300_000) {
+  const socket = connect(Number(process.argv[2]), '127.0.0.1');
+  const isOpen = await once(socket, 'connect').then(
+    () => true,
+    () => false,
+  );
+  socket.destroy();
+  if (closedAt !== undefined) longest = Math.max(longest, performance.now() - closedAt);
+  hasOpened ||= isOpen;
+  closedAt = isOpen || !hasOpened ? undefined : (closedAt ?? performance.now());
+  await sleep(Number(process.argv[3]));
+}
+console.log(Math.round(longest));
