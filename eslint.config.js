@@ -18,7 +18,10 @@ const LAYERS = [
   'proxy',
   'admin',
   'runtime',
+  'remote',
   'node',
+  'doctor',
+  'fleet',
   'cli',
 ];
 

@@ -6,9 +6,9 @@ import { parseCidr } from '../config/address.ts';
 import { ConfigError, show } from '../config/error.ts';
 import type { ConfigFlags } from '../importers/load.ts';
 import { harmless, painter } from '../log/terminal.ts';
-import { allBackends, fetchConnections, fetchStatus, isNamed } from './remote/client.ts';
-import { locateControl } from './remote/locate.ts';
-import { formatTable } from './remote/table.ts';
+import { allBackends, fetchConnections, fetchStatus, isNamed } from '../remote/client.ts';
+import { locateControl } from '../remote/locate.ts';
+import { formatTable } from './table.ts';
 
 export interface ConnectionsFlags extends ConfigFlags {
   json?: boolean;

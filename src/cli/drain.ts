@@ -7,8 +7,8 @@ import { harmless } from '../log/terminal.ts';
 import { type BackendStatus, type ConnectionStatus, isUsable } from '../model/backend.ts';
 import type { Status } from '../model/status.ts';
 import { traceOutput } from './own-connection.ts';
-import { allBackends, fetchConnections, fetchStatus, sendCloseLast, sendDrain } from './remote/client.ts';
-import { locateControl } from './remote/locate.ts';
+import { allBackends, fetchConnections, fetchStatus, sendCloseLast, sendDrain } from '../remote/client.ts';
+import { locateControl } from '../remote/locate.ts';
 
 const POLL_MS = 250;
 /** Longer than the default `timeouts.drain`, after which something should have closed. */

@@ -1,7 +1,7 @@
 import type { ConfigFlags } from '../importers/load.ts';
-import { sendReload } from './remote/client.ts';
-import { locateControl } from './remote/locate.ts';
-import { indent } from './remote/table.ts';
+import { sendReload } from '../remote/client.ts';
+import { locateControl } from '../remote/locate.ts';
+import { indent } from './table.ts';
 
 /** Has the running balancer read its own config again. `--config` only says where its socket is. */
 export async function reload(options: ConfigFlags): Promise<number> {

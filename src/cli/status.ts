@@ -4,9 +4,9 @@ import type { ConfigFlags } from '../importers/load.ts';
 import { errorCode, errorMessage } from '../base/errors.ts';
 import { openOutput, type Output } from '../log/output.ts';
 import { painter } from '../log/terminal.ts';
-import { fetchRawStatus, fetchStatus } from './remote/client.ts';
-import { locateStatus } from './remote/locate.ts';
-import { formatStatus } from './remote/table.ts';
+import { fetchRawStatus, fetchStatus } from '../remote/client.ts';
+import { locateStatus } from '../remote/locate.ts';
+import { formatStatus } from './table.ts';
 import { sharesLimit } from './shared-limit.ts';
 
 const WATCH_MS = 1000;
@@ -36,11 +36,11 @@ async function print(output: Output, text: string): Promise<boolean> {
 /** Shows the backends. Its exit status says whether the balancer answered; `wait` says whether it is ready. */
 export async function status(options: ConfigFlags & { json?: boolean; watch?: boolean }): Promise<number> {
   const { json = false, watch = false } = options;
-  const doors = await locateStatus(options);
+  const addresses = await locateStatus(options);
   const terminal = isatty(1);
   const read = async (): Promise<string> => {
-    if (json) return `${JSON.stringify(await fetchRawStatus(doors), null, watch ? 0 : 2)}\n`;
-    return formatStatus(await fetchStatus(doors), Date.now(), painter(terminal));
+    if (json) return `${JSON.stringify(await fetchRawStatus(addresses), null, watch ? 0 : 2)}\n`;
+    return formatStatus(await fetchStatus(addresses), Date.now(), painter(terminal));
   };
   const output = openOutput(1);
   if (!watch) return (await print(output, await read())) ? 0 : 1;

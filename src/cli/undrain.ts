@@ -1,7 +1,7 @@
 import type { ConfigFlags } from '../importers/load.ts';
 import { harmless } from '../log/terminal.ts';
-import { sendDrain } from './remote/client.ts';
-import { locateControl } from './remote/locate.ts';
+import { sendDrain } from '../remote/client.ts';
+import { locateControl } from '../remote/locate.ts';
 
 export async function undrain(name: string, options: ConfigFlags): Promise<number> {
   const { backends } = await sendDrain(await locateControl(options), 'undrain', name);

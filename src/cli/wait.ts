@@ -5,9 +5,9 @@ import type { ConfigFlags } from '../importers/load.ts';
 import { errorMessage } from '../base/errors.ts';
 import { harmless } from '../log/terminal.ts';
 import { isUsable } from '../model/backend.ts';
-import { fetchStatus } from './remote/client.ts';
-import { locateStatus } from './remote/locate.ts';
-import { indent } from './remote/table.ts';
+import { fetchStatus } from '../remote/client.ts';
+import { locateStatus } from '../remote/locate.ts';
+import { indent } from './table.ts';
 
 const POLL_MS = 200;
 /** The last try, or the only one with `--timeout 0s`, still gets time for an answer. */
@@ -21,14 +21,14 @@ export async function wait(options: ConfigFlags & { timeout: string }): Promise<
       `--timeout: expected a duration with a unit, like 30s or 5m, or off, got ${show(options.timeout)}`,
     );
   }
-  const doors = await locateStatus(options);
+  const addresses = await locateStatus(options);
   const deadline = performance.now() + timeoutMs;
   const leftMs = (): number => Math.ceil(deadline - performance.now());
 
   for (;;) {
     let why: string;
     try {
-      const { ready, backends } = await fetchStatus(doors, Math.max(leftMs(), LEAST_ANSWER_MS));
+      const { ready, backends } = await fetchStatus(addresses, Math.max(leftMs(), LEAST_ANSWER_MS));
       if (ready) {
         const usable = backends.filter(({ state }) => isUsable(state));
         const names = usable

@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import t from 'tap';
-import { sendReload } from '../../src/cli/remote/client.ts';
+import { sendReload } from '../../src/remote/client.ts';
 import { BIN, runCli } from '../support/cli.js';
 import { until } from '../support/wait.js';
 import { loopback, occupy, shortFolder, startAdmin } from './harness.js';

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { locateControl, locateStatus } from '../../src/cli/remote/locate.ts';
+import { locateControl, locateStatus } from '../../src/remote/locate.ts';
 import { loopback } from './harness.js';
 
 const DEFAULT_SOCKETS = ['/var/lib/apilb/control.sock', '/run/apilb/control.sock'];

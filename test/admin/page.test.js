@@ -4,7 +4,7 @@ import { connect } from 'node:tls';
 import { chromium } from 'playwright-core';
 import t from 'tap';
 import { STEP_MS } from '../../src/admin/history.ts';
-import { formatStatus } from '../../src/cli/remote/table.ts';
+import { formatStatus } from '../../src/cli/table.ts';
 import { backendsOf, startBalancer, startMasters } from '../support/balancer.js';
 import { startCli } from '../support/cli.js';
 import { failing } from '../support/master.js';

@@ -4,7 +4,7 @@ import { get } from 'node:https';
 import { dirname, join } from 'node:path';
 import t from 'tap';
 import { summarize } from '../../src/admin/summary.ts';
-import { diagnose } from '../../src/cli/doctor/diagnose.ts';
+import { diagnose } from '../../src/doctor/diagnose.ts';
 import { parseConfig } from '../../src/config/parse.ts';
 import { copyNodeCa, findNodeCa } from '../../src/credentials/node-ca.ts';
 import { ISOLATED, backendsOf, startBalancer, startMasters } from '../support/balancer.js';

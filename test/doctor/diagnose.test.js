@@ -4,7 +4,7 @@ import { createServer as createHttpServer } from 'node:http';
 import { createServer } from 'node:net';
 import t from 'tap';
 import { parseConfig } from '../../src/config/parse.ts';
-import { checkDescriptors, checkEngine, diagnose } from '../../src/cli/doctor/diagnose.ts';
+import { checkDescriptors, checkEngine, diagnose } from '../../src/doctor/diagnose.ts';
 import { endpoints, scratch, startApi } from '../discovery/harness.js';
 import { createCa } from '../support/pki.js';
 

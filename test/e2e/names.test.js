@@ -7,7 +7,7 @@ import { hostname } from 'node:os';
 import { promisify } from 'node:util';
 import fc from 'fast-check';
 import t from 'tap';
-import { diagnose } from '../../src/cli/doctor/diagnose.ts';
+import { diagnose } from '../../src/doctor/diagnose.ts';
 import { parseConfig } from '../../src/config/parse.ts';
 import { Dns } from '../../src/discovery/dns.ts';
 import { ISOLATED, startBalancer } from '../support/balancer.js';

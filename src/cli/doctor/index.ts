@@ -1,72 +1,32 @@
-import { errorMessage } from '../../base/errors.ts';
-import { ConfigError } from '../../config/error.ts';
-import type { Config } from '../../config/types.ts';
-import { loadAdmin, loadConfig, type ConfigFlags } from '../../importers/load.ts';
-import { StateDir } from '../../runtime/state/directory.ts';
-import { loadLastGood } from '../../runtime/state/last-good.ts';
-import { fetchStatus } from '../remote/client.ts';
-import { locateStatus } from '../remote/locate.ts';
-import { diagnose } from './diagnose.ts';
-import { about, render, type Finding } from './finding.ts';
-import { checkRunning, findRunning, flagsOnNode, isInAnotherContainer, type Running } from './running.ts';
+import type { Finding } from '../../doctor/finding.ts';
+import { examineNode } from '../../doctor/index.ts';
+import type { ConfigFlags } from '../../importers/load.ts';
+import { harmless, painter } from '../../log/terminal.ts';
 
-interface Subject {
-  readonly flags: ConfigFlags;
-  readonly running: Running | undefined;
-  readonly findings: Finding[];
-}
+const COLOURS = { ok: 'green', warning: 'yellow', error: 'red' } as const;
+const LEVEL_WIDTH = 9;
 
-/** With no config named, doctor takes the running balancer's flags, and puts its own on top. */
-async function chooseSubject(given: ConfigFlags): Promise<Subject> {
-  if (given.config !== undefined || given.backend?.length)
-    return { flags: given, running: await loadAdmin(given).then(findRunning, () => undefined), findings: [] };
-  const ask = 'give --config FILE, or --backend ADDRESS for each master';
-  const running: Running = await fetchStatus(await locateStatus(given)).catch((error: unknown) => {
-    throw new ConfigError(`nothing to check: start apilb, or ${ask}\n${errorMessage(error)}`);
+function render(findings: readonly Finding[]): string {
+  const paint = painter(process.stdout.isTTY);
+  const subjects = [...new Set(findings.map(({ subject }) => subject))];
+  const lines = subjects
+    .flatMap((each) => findings.filter(({ subject }) => subject === each))
+    .flatMap(({ level, subject, message, remedy }) => [
+      paint(COLOURS[level], level.padEnd(LEVEL_WIDTH)) + harmless(`${subject}: ${message}`),
+      ...(remedy === undefined ? [] : [`${' '.repeat(LEVEL_WIDTH)}-> ${harmless(remedy)}`]),
+    ]);
+  const counts = ['error', 'warning'].map((word) => {
+    const count = findings.filter(({ level }) => level === word).length;
+    return `${count} ${word}${count === 1 ? '' : 's'}`;
   });
-  if (!running.flags) throw new ConfigError(`the running balancer doesn't say how it was started; ${ask}`);
-  const started: ConfigFlags | undefined = (await isInAnotherContainer(running))
-    ? flagsOnNode(running)
-    : running.flags;
-  if (!started) {
-    throw new ConfigError(
-      `the running balancer is in a container, and its paths mean other files here: run doctor there (kubectl exec -n kube-system apilb-NODE -- apilb doctor), or ${ask}`,
-    );
-  }
-  // The command line sets these two even where no file is named.
-  const { config, moreConfigs }: ConfigFlags = started;
-  const flags: ConfigFlags = { ...started, ...given, config, moreConfigs };
-  const source = [flags.config ?? 'its flags'].flat().join(', ');
-  const finding = about('config', 'config').ok(`checking the running balancer, as started with ${source}`);
-  return { flags, running, findings: [finding] };
-}
-
-/** A balancer whose config is refused runs on the one that it stored, so that is checked in its place. */
-async function configToCheck({ flags, running }: Subject): Promise<{ config: Config; refusal?: string }> {
-  try {
-    const { config, notes } = await loadConfig(flags);
-    for (const note of notes) process.stderr.write(`${note}\n`);
-    return { config };
-  } catch (error) {
-    const quiet = { warn: () => undefined };
-    const stored =
-      running?.stateDir && (await loadLastGood(new StateDir(running.stateDir, quiet), flags, quiet));
-    if (!stored || !(error instanceof ConfigError)) throw error;
-    return { config: stored.config, refusal: error.message };
-  }
+  return [...lines, '', counts.join(', ')].join('\n');
 }
 
 /** Prints each finding with its remedy, and fails if any is an error. */
-export async function doctor({ json, ...given }: ConfigFlags & { json?: boolean }): Promise<number> {
-  const subject = await chooseSubject(given);
-  const { findings, running } = subject;
-  const { config, refusal } = await configToCheck(subject);
-  if (refusal !== undefined && !running?.lastGoodConfig) {
-    const remedy = 'Correct it. The findings below are for the last good config.';
-    findings.push(about('config', 'config').error(refusal, remedy));
-  }
-  findings.push(...(running ? checkRunning(running) : []), ...(await diagnose(config, running)));
+export async function doctor({ json, ...flags }: ConfigFlags & { json?: boolean }): Promise<number> {
+  const { findings, notes, configIsRefused } = await examineNode(flags);
+  for (const note of notes) process.stderr.write(`${note}\n`);
   const ok = findings.every(({ level }) => level !== 'error');
   process.stdout.write(`${json ? JSON.stringify({ ok, findings }, null, 2) : render(findings)}\n`);
-  return refusal === undefined ? Number(!ok) : 2;
+  return configIsRefused ? 2 : Number(!ok);
 }

@@ -1,15 +1,15 @@
 import { readFile } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { isOwnAddress } from '../../base/endpoint.ts';
-import { dialledHost } from '../../config/address.ts';
-import type { Config } from '../../config/types.ts';
-import type { ConfigFlags } from '../../importers/load.ts';
-import { isUsable } from '../../model/backend.ts';
-import type { Status } from '../../model/status.ts';
-import { readIfThere } from '../../node/host.ts';
-import { readRecord } from '../../node/install/record.ts';
-import { findKubelet } from '../../node/kubelet.ts';
-import { flagsOfPod, isOwnPod, parsePod } from '../../node/manifest/read.ts';
+import { isOwnAddress } from '../base/endpoint.ts';
+import { dialledHost } from '../config/address.ts';
+import type { Config } from '../config/types.ts';
+import type { ConfigFlags } from '../importers/load.ts';
+import { isUsable } from '../model/backend.ts';
+import type { Status } from '../model/status.ts';
+import { readIfThere } from '../node/host.ts';
+import { readRecord } from '../node/install/record.ts';
+import { findKubelet } from '../node/kubelet.ts';
+import { flagsOfPod, isOwnPod, parsePod } from '../node/manifest/read.ts';
 import { fetchStatus } from '../remote/client.ts';
 import { about, type Finding } from './finding.ts';
 
@@ -25,11 +25,11 @@ export function isOnThisHost(host: string): boolean {
 /** The balancer that answers at this admin port or control socket, if one does. */
 export function findRunning({ listen, socket }: Config['admin']): Promise<Running | undefined> {
   const ports = listen?.port ? [{ host: dialledHost(listen.host), port: listen.port }] : [];
-  const doors = [
+  const addresses = [
     ...ports.filter(({ host }) => isOnThisHost(host)),
     ...(socket === undefined ? [] : [socket]),
   ];
-  return fetchStatus(doors, TIMEOUT_MS).catch(() => undefined);
+  return fetchStatus(addresses, TIMEOUT_MS).catch(() => undefined);
 }
 
 /** Its process id is its own container's, so outside that the number belongs to some other program. */

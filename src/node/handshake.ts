@@ -2,8 +2,8 @@ import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { connect, isIP } from 'node:net';
 import * as tls from 'node:tls';
-import type { MasterAddress } from '../../discovery/member.ts';
-import { errorCode } from '../../base/errors.ts';
+import type { MasterAddress } from '../discovery/member.ts';
+import { errorCode } from '../base/errors.ts';
 
 export interface Handshake {
   /** What the master presents, its own certificate first. */

@@ -1,5 +1,5 @@
-import type { Endpoint } from '../../base/endpoint.ts';
-import { findComponents } from '../../node/components.ts';
+import type { Endpoint } from '../base/endpoint.ts';
+import { findComponents } from '../node/components.ts';
 import { about, type Finding } from './finding.ts';
 
 /** Whether the kubelet, kube-proxy, the scheduler and the controller manager on this node go through apilb. */

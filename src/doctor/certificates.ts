@@ -1,10 +1,10 @@
 import type { X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
-import { authorityKeyId } from '../../credentials/certificate.ts';
-import { certificates } from '../../credentials/pem.ts';
-import type { CredentialProblem, Reading } from '../../credentials/reader.ts';
+import { authorityKeyId } from '../credentials/certificate.ts';
+import { certificates } from '../credentials/pem.ts';
+import type { CredentialProblem, Reading } from '../credentials/reader.ts';
 import { about, type Finding } from './finding.ts';
-import type { Handshake } from './handshake.ts';
+import type { Handshake } from '../node/handshake.ts';
 
 const DAY_MS = 24 * 3600_000;
 const EXPIRY_WARNING_DAYS = 30;

@@ -1,11 +1,11 @@
-import type { ServiceConnection } from '../../admin/routes.ts';
-import { formatEndpoint } from '../../base/endpoint.ts';
-import { errorCode, errorMessage } from '../../base/errors.ts';
-import { requestOnce } from '../../credentials/http-client.ts';
-import { harmless } from '../../log/terminal.ts';
-import type { BackendStatus } from '../../model/backend.ts';
-import type { ReloadStatus, Status } from '../../model/status.ts';
-import type { Door } from './locate.ts';
+import type { ServiceConnection } from '../admin/routes.ts';
+import { formatEndpoint } from '../base/endpoint.ts';
+import { errorCode, errorMessage } from '../base/errors.ts';
+import { requestOnce } from '../credentials/http-client.ts';
+import { harmless } from '../log/terminal.ts';
+import type { BackendStatus } from '../model/backend.ts';
+import type { ReloadStatus, Status } from '../model/status.ts';
+import type { AdminAddress } from './locate.ts';
 
 const STATUS_MS = 5000;
 const COMMAND_MS = 30_000;
@@ -37,16 +37,16 @@ function parseAnswer(body: string, list: string): unknown {
 
 /** Gives the first answer. A command that may have arrived is never sent to a second balancer. */
 async function call(
-  doors: readonly Door[],
+  addresses: readonly AdminAddress[],
   { method, path, list, withinMs = COMMAND_MS }: Call,
 ): Promise<unknown> {
   const failures: string[] = [];
-  for (const door of doors) {
-    const where = typeof door === 'string' ? door : formatEndpoint(door);
+  for (const address of addresses) {
+    const where = typeof address === 'string' ? address : formatEndpoint(address);
     const signal = AbortSignal.timeout(withinMs);
     try {
       const { status, body } = await requestOnce(
-        door,
+        address,
         { method, path, maxBodyBytes: MAX_ANSWER_BYTES },
         signal,
       );
@@ -89,8 +89,8 @@ function withDefaults(answer: unknown): Status {
   return { ...filled, services: filled.services.map((each) => ({ ...ofService, ...each })) };
 }
 
-export function fetchRawStatus(doors: readonly Door[], withinMs = STATUS_MS): Promise<unknown> {
-  return call(doors, {
+export function fetchRawStatus(addresses: readonly AdminAddress[], withinMs = STATUS_MS): Promise<unknown> {
+  return call(addresses, {
     method: 'GET',
     path: '/status',
     list: 'backends',
@@ -98,8 +98,8 @@ export function fetchRawStatus(doors: readonly Door[], withinMs = STATUS_MS): Pr
   });
 }
 
-export async function fetchStatus(doors: readonly Door[], withinMs?: number): Promise<Status> {
-  return withDefaults(await fetchRawStatus(doors, withinMs));
+export async function fetchStatus(addresses: readonly AdminAddress[], withinMs?: number): Promise<Status> {
+  return withDefaults(await fetchRawStatus(addresses, withinMs));
 }
 
 export async function fetchConnections(sockets: readonly string[]): Promise<ServiceConnection[]> {

@@ -4,11 +4,11 @@ import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { endianness } from 'node:os';
-import { formatEndpoint, type Endpoint } from '../../base/endpoint.ts';
-import { errorCode } from '../../base/errors.ts';
-import { ipFromBytes } from '../../base/ip-bytes.ts';
-import { INTERCEPT_ADDRESSES, isLocal } from '../../node/intercept/address.ts';
-import { fetchReport } from '../../node/intercept/report.ts';
+import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
+import { errorCode } from '../base/errors.ts';
+import { ipFromBytes } from '../base/ip-bytes.ts';
+import { INTERCEPT_ADDRESSES, isLocal } from '../node/intercept/address.ts';
+import { fetchReport } from '../node/intercept/report.ts';
 import { about, type Finding } from './finding.ts';
 import { isOnThisHost } from './running.ts';
 

@@ -1,8 +1,8 @@
 // Text from the balancer may come from a master or a file, so none of it reaches the terminal raw.
-import { type MasterSummary, type ServiceSummary, summarize, type Tone } from '../../admin/summary.ts';
-import { harmless, type Paint, type Style } from '../../log/terminal.ts';
-import { isUsable } from '../../model/backend.ts';
-import type { Status } from '../../model/status.ts';
+import { type MasterSummary, type ServiceSummary, summarize, type Tone } from '../admin/summary.ts';
+import { harmless, type Paint, type Style } from '../log/terminal.ts';
+import { isUsable } from '../model/backend.ts';
+import type { Status } from '../model/status.ts';
 
 const STYLES: Record<Tone, Style> = { good: 'green', info: 'dim', warn: 'yellow', bad: 'red' };
 

@@ -1,14 +1,14 @@
 import { access, constants } from 'node:fs/promises';
-import type { Config } from '../../config/types.ts';
-import { HttpClient } from '../../credentials/http-client.ts';
-import { readCache } from '../../discovery/cache.ts';
-import { SYSTEM_RESOLV_CONF } from '../../discovery/dns.ts';
-import { fetchMasters, masterAt } from '../../discovery/master-list.ts';
-import { discoveredMember, type MasterAddress, type Member } from '../../discovery/member.ts';
-import { lookupName, NameResolver } from '../../discovery/resolver.ts';
-import { formatEndpoint } from '../../base/endpoint.ts';
-import { errorMessage } from '../../base/errors.ts';
-import type { ProbeIdentity } from '../../credentials/credentials.ts';
+import type { Config } from '../config/types.ts';
+import { HttpClient } from '../credentials/http-client.ts';
+import { readCache } from '../discovery/cache.ts';
+import { SYSTEM_RESOLV_CONF } from '../discovery/dns.ts';
+import { fetchMasters, masterAt } from '../discovery/master-list.ts';
+import { discoveredMember, type MasterAddress, type Member } from '../discovery/member.ts';
+import { lookupName, NameResolver } from '../discovery/resolver.ts';
+import { formatEndpoint } from '../base/endpoint.ts';
+import { errorMessage } from '../base/errors.ts';
+import type { ProbeIdentity } from '../credentials/credentials.ts';
 import { about, type Finding } from './finding.ts';
 
 const LIST_TIMEOUT_MS = 5000;

@@ -1,9 +1,9 @@
-import type { Config } from '../../config/types.ts';
-import { mergeMembers, type Member } from '../../discovery/member.ts';
-import { CredentialsReader } from '../../credentials/reader.ts';
-import { endpointOf } from '../../node/kubelet.ts';
-import { descriptorLimit, fitConnections } from '../../proxy/limits.ts';
-import { spliceProblem } from '../../transport/select.ts';
+import type { Config } from '../config/types.ts';
+import { mergeMembers, type Member } from '../discovery/member.ts';
+import { CredentialsReader } from '../credentials/reader.ts';
+import { endpointOf } from '../node/kubelet.ts';
+import { descriptorLimit, fitConnections } from '../proxy/limits.ts';
+import { spliceProblem } from '../transport/select.ts';
 import { checkCaInUse, checkCredentials, compareAuthorities, type ClientNames } from './certificates.ts';
 import { checkComponents } from './components.ts';
 import { about, type Finding } from './finding.ts';

@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { formatEndpoint, overlap, type Endpoint } from '../../base/endpoint.ts';
-import { errorCode } from '../../base/errors.ts';
-import { dialledHost, parseListen } from '../../config/address.ts';
-import type { Config } from '../../config/types.ts';
-import type { MasterAddress } from '../../discovery/member.ts';
-import { holdersOf, socketsOn } from '../../runtime/socket-table.ts';
+import { formatEndpoint, overlap, type Endpoint } from '../base/endpoint.ts';
+import { errorCode } from '../base/errors.ts';
+import { dialledHost, parseListen } from '../config/address.ts';
+import type { Config } from '../config/types.ts';
+import type { MasterAddress } from '../discovery/member.ts';
+import { holdersOf, socketsOn } from '../runtime/socket-table.ts';
 import { about, type Finding } from './finding.ts';
 import { isOnThisHost, type Running } from './running.ts';
 

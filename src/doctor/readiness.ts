@@ -1,9 +1,9 @@
-import { formatEndpoint } from '../../base/endpoint.ts';
-import type { HealthCheckConfig } from '../../config/types.ts';
-import type { ProbeIdentity } from '../../credentials/tls.ts';
-import type { MasterAddress } from '../../discovery/member.ts';
-import { SocketProbeConnection } from '../../health/probe-connection.ts';
-import type { ProbeRequest, ProbeResult } from '../../health/result.ts';
+import { formatEndpoint } from '../base/endpoint.ts';
+import type { HealthCheckConfig } from '../config/types.ts';
+import type { ProbeIdentity } from '../credentials/tls.ts';
+import type { MasterAddress } from '../discovery/member.ts';
+import { SocketProbeConnection } from '../health/probe-connection.ts';
+import type { ProbeRequest, ProbeResult } from '../health/result.ts';
 import { about, type Finding, type Reporter } from './finding.ts';
 
 function remedyFor(checks: readonly string[]): string {

@@ -1,13 +1,13 @@
-import { dialledHost } from '../../config/address.ts';
-import { ConfigError } from '../../config/error.ts';
-import { type ConfigFlags, findStateDir, loadAdmin } from '../../importers/load.ts';
-import type { Endpoint } from '../../base/endpoint.ts';
+import { dialledHost } from '../config/address.ts';
+import { ConfigError } from '../config/error.ts';
+import { type ConfigFlags, findStateDir, loadAdmin } from '../importers/load.ts';
+import type { Endpoint } from '../base/endpoint.ts';
 
 /** Where the static pod and the systemd unit put it, and where they did before there was a state directory. */
 const DEFAULT_SOCKETS = ['/var/lib/apilb/control.sock', '/run/apilb/control.sock'];
 
 /** An admin port, or the path of a control socket. */
-export type Door = Endpoint | string;
+export type AdminAddress = Endpoint | string;
 
 const namesSocket = (flags: ConfigFlags): boolean => (flags.controlSocket ?? flags.stateDir) !== undefined;
 
@@ -24,7 +24,7 @@ async function readAdmin(flags: ConfigFlags): ReturnType<typeof loadAdmin> {
 }
 
 /** Where to read the status, in the order to try. Once told where, it tries no default: that may be another balancer's. */
-export async function locateStatus(flags: ConfigFlags): Promise<Door[]> {
+export async function locateStatus(flags: ConfigFlags): Promise<AdminAddress[]> {
   const { listen, socket } = await readAdmin(flags);
   const sockets = socket === undefined ? [] : [socket];
   if (socket !== undefined && namesSocket(flags) && flags.adminListen === undefined) return sockets;

@@ -1,10 +1,10 @@
-import type { Config } from '../../config/types.ts';
-import { splitByAddress, type MasterAddress, type Member } from '../../discovery/member.ts';
-import { formatEndpoint, isOwnAddress } from '../../base/endpoint.ts';
-import type { ProbeIdentity } from '../../credentials/credentials.ts';
+import type { Config } from '../config/types.ts';
+import { splitByAddress, type MasterAddress, type Member } from '../discovery/member.ts';
+import { formatEndpoint, isOwnAddress } from '../base/endpoint.ts';
+import type { ProbeIdentity } from '../credentials/credentials.ts';
 import { checkDates, checkNames, type ClientNames } from './certificates.ts';
 import { about, type Finding } from './finding.ts';
-import { shakeHands, type Failure, type Handshake } from './handshake.ts';
+import { shakeHands, type Failure, type Handshake } from '../node/handshake.ts';
 import { checkReadiness } from './readiness.ts';
 
 export interface Context {

@@ -1,7 +1,7 @@
-import { formatEndpoint, isOwnAddress } from '../../base/endpoint.ts';
-import type { Config, NamedService } from '../../config/types.ts';
-import { CredentialsReader } from '../../credentials/reader.ts';
-import { splitByAddress, type Member } from '../../discovery/member.ts';
+import { formatEndpoint, isOwnAddress } from '../base/endpoint.ts';
+import type { Config, NamedService } from '../config/types.ts';
+import { CredentialsReader } from '../credentials/reader.ts';
+import { splitByAddress, type Member } from '../discovery/member.ts';
 import { checkCredentials } from './certificates.ts';
 import { about, type Finding } from './finding.ts';
 import { resolveMembers } from './members.ts';

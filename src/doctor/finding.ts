@@ -1,5 +1,3 @@
-import { harmless, painter } from '../../log/terminal.ts';
-
 export type Check =
   | 'config'
   | 'engine'
@@ -40,23 +38,4 @@ export function about(check: Check, subject: string): Reporter {
     warning: (message, remedy) => ({ level: 'warning', check, subject, message, remedy }),
     error: (message, remedy) => ({ level: 'error', check, subject, message, remedy }),
   };
-}
-
-const COLOURS = { ok: 'green', warning: 'yellow', error: 'red' } as const;
-const LEVEL_WIDTH = 9;
-
-export function render(findings: readonly Finding[]): string {
-  const paint = painter(process.stdout.isTTY);
-  const subjects = [...new Set(findings.map(({ subject }) => subject))];
-  const lines = subjects
-    .flatMap((each) => findings.filter(({ subject }) => subject === each))
-    .flatMap(({ level, subject, message, remedy }) => [
-      paint(COLOURS[level], level.padEnd(LEVEL_WIDTH)) + harmless(`${subject}: ${message}`),
-      ...(remedy === undefined ? [] : [`${' '.repeat(LEVEL_WIDTH)}-> ${harmless(remedy)}`]),
-    ]);
-  const counts = ['error', 'warning'].map((word) => {
-    const count = findings.filter(({ level }) => level === word).length;
-    return `${count} ${word}${count === 1 ? '' : 's'}`;
-  });
-  return [...lines, '', counts.join(', ')].join('\n');
 }
