@@ -2,6 +2,7 @@ import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import globals from 'globals';
 import tseslint from 'typescript-eslint';
+import noImportCycle from './scripts/no-import-cycle.js';
 
 /** A folder of src may import only from those before it. docs/architecture.md says what each holds. */
 const LAYERS = [
@@ -52,11 +53,14 @@ export default defineConfig(
       '@typescript-eslint/restrict-template-expressions': ['error', { allowNumber: true }],
     },
   },
-  forbid(['src/**/*.ts'], 'Program', 'Put this file in one of the layers.', [
-    'src/index.ts',
-    'src/health/prober.ts',
-  ]),
+  forbid(['src/**/*.ts'], 'Program', 'Put this file in one of the layers.', ['src/index.ts']),
   layerRules,
+  {
+    files: ['src/**/*.ts'],
+    ignores: ['src/config/**', 'src/runtime/{balancer,shortcomings}.ts'],
+    plugins: { apilb: { rules: { 'no-import-cycle': noImportCycle } } },
+    rules: { 'apilb/no-import-cycle': 'error' },
+  },
   {
     files: ['src/**/*.ts'],
     ignores: ['src/health/**'],

@@ -1,14 +1,11 @@
-import type { Logger } from 'pino';
-import type { Clock, Timer } from '../base/clock.ts';
-import type { Disk } from '../base/disk.ts';
+import type { Timer } from '../base/clock.ts';
 import type { BackendConfig, Config } from '../config/types.ts';
-import type { ProbeIdentity } from '../credentials/credentials.ts';
 import { Throttle } from '../log/throttle.ts';
-import type { BackendStatus } from '../model/backend.ts';
 import type { DiscoveryStatus, UnresolvedName } from '../model/discovery.ts';
 import type { Sources } from './sources.ts';
 import { masterAt } from './master-list.ts';
 import { mergeMembers, splitByAddress, type Member } from './member.ts';
+import type { DiscoveryOptions } from './options.ts';
 import { lookupName, NameResolver, type Resolution } from './resolver.ts';
 
 /** A name that has never resolved is asked again after this long, then twice that, up to `refresh`. */
@@ -16,16 +13,6 @@ const FIRST_RETRY_MS = 1000;
 const WARNING_INTERVAL_MS = 5 * 60_000;
 
 export type DiscoveryConfig = Pick<Config, 'backends' | 'listen' | 'resolver' | 'discovery' | 'stateDir'>;
-
-export interface DiscoveryOptions {
-  readonly clock: Clock;
-  readonly logger: Logger;
-  /** Of the state directory. */
-  readonly stateDisk?: Disk | undefined;
-  readonly credentials: { readonly current: ProbeIdentity };
-  readonly backends: () => BackendStatus[];
-  readonly onMembers: (members: Member[]) => void;
-}
 
 /** Keeps the list of masters and their addresses current, away from any client's path. */
 export class Discovery {

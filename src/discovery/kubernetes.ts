@@ -5,7 +5,7 @@ import type { ProbeIdentity } from '../credentials/credentials.ts';
 import { Throttle } from '../log/throttle.ts';
 import { BACKEND_STATES, isUsable } from '../model/backend.ts';
 import { HttpClient } from '../credentials/http-client.ts';
-import type { DiscoveryOptions } from './discovery.ts';
+import type { DiscoveryOptions } from './options.ts';
 import { fetchMasters, ListRefused, type ListKind } from './master-list.ts';
 import { addressesOf, type MasterAddress } from './member.ts';
 

@@ -5,7 +5,7 @@ import { StateFile } from '../base/state-file.ts';
 import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { DISCOVERY_SOURCES, type DiscoverySource, type DiscoveryStatus } from '../model/discovery.ts';
 import { parseCache, type Cache } from './cache.ts';
-import type { DiscoveryOptions } from './discovery.ts';
+import type { DiscoveryOptions } from './options.ts';
 import type { KubernetesPoller } from './kubernetes.ts';
 import type { Member } from './member.ts';
 import { DiscoveredSet } from './discovered-set.ts';

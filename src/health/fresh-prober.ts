@@ -1,7 +1,7 @@
 import type { HealthCheckConfig } from '../config/types.ts';
 import { EVIDENCE, isAnswering } from './evidence.ts';
 import { pingOf, Probe, type ProbeTarget } from './probe.ts';
-import type { ProberOptions } from './prober.ts';
+import type { ProberOptions } from './prober-options.ts';
 import { isAnswer, isRebuff, type ProbeConnection, type ProbeResult } from './result.ts';
 
 /** With nothing wrong, the time between fresh probes is within this range. */

@@ -1,14 +1,12 @@
-import type { Clock, Timer } from '../base/clock.ts';
-import type { Config } from '../config/types.ts';
+import type { Timer } from '../base/clock.ts';
 import { isUsable } from '../model/backend.ts';
 import type { Meter } from '../model/meter.ts';
 import { EVIDENCE } from './evidence.ts';
 import { FreshProber, probesApiserver } from './fresh-prober.ts';
 import type { HealthEvent } from './health.ts';
 import { pingOf, Probe, type ProbeOptions, type ProbeTarget } from './probe.ts';
-import type { Situation } from './master.ts';
-import type { ProbeConnection, ProbeResult } from './result.ts';
-import type { Rounds } from './rounds.ts';
+import type { ProberOptions } from './prober-options.ts';
+import type { ProbeConnection } from './result.ts';
 import { UNANSWERED_CHECK_MS, UnansweredClients } from './unanswered.ts';
 import { allAreBusy, CLEAN_MS, othersAreReadable, witnesses } from './witness.ts';
 
@@ -29,20 +27,6 @@ export interface Probed extends ProbeTarget {
   readonly usable: boolean;
   readonly meter: Meter;
   sampleTraffic(now: number): void;
-}
-
-export interface ProberOptions {
-  readonly clock: Clock;
-  readonly settings: () => Pick<Config, 'healthCheck' | 'timeouts'>;
-  readonly random: () => number;
-  readonly openLine: () => ProbeConnection;
-  /** The master among the others, now. */
-  readonly situation: () => Situation;
-  readonly rounds: Rounds;
-  /** While its state is settled, its probes are on average at least this far apart. */
-  readonly leastIntervalMs: () => number;
-  /** The evidence has changed. `result` and `ms` are given when a regular probe has ended. */
-  readonly observed: (result?: ProbeResult, ms?: number) => void;
 }
 
 /** Probes one master on a schedule, pings it when told to, and tells its health what came of that. */

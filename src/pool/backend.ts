@@ -3,20 +3,13 @@ import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { Health } from '../health/health.ts';
 import type { Master, OpenConnection, Situation } from '../health/master.ts';
 import { report } from '../health/report.ts';
-import type { CloseReason } from '../model/events.ts';
 import { isUsable, type BackendState, type BackendStatus } from '../model/backend.ts';
 import { FRESH, RECEIVED, SENT, SPLICED, createMeter, type Meter } from '../model/meter.ts';
-import type { Drain } from './drain.ts';
+import type { Drain, Drainable } from './drain.ts';
 
 /** A client's connection, as the pool sees it. */
-export interface Connection extends OpenConnection {
+export interface Connection extends OpenConnection, Drainable {
   readonly clientHost: string;
-  /** It carries the output of `drain --wait`, so a drain closes it after the others. */
-  closeLast: boolean;
-  /** Takes it off its backend: to another if its client need never know, or else by closing it. */
-  cut(reason: CloseReason): void;
-  /** Whether the master spoke last, and both sides have been quiet for `pauseMs` since. Ask it repeatedly. */
-  isBetweenRequests(pauseMs: number, now: number): boolean;
 }
 
 const LOOPING =

@@ -1,4 +1,14 @@
-import type { Connection } from './backend.ts';
+import type { CloseReason } from '../model/events.ts';
+
+/** What a drain needs of a connection. */
+export interface Drainable {
+  /** It carries the output of `drain --wait`, so a drain closes it after the others. */
+  closeLast: boolean;
+  /** Takes it off its backend: to another if its client need never know, or else by closing it. */
+  cut(reason: CloseReason): void;
+  /** Whether the master spoke last, and both sides have been quiet for `pauseMs` since. Ask it repeatedly. */
+  isBetweenRequests(pauseMs: number, now: number): boolean;
+}
 
 // Parts of `timeouts.drain`. The deadline is short of the whole, to allow for the time that it took to notice.
 const FIRST_TURN = 0.5;
@@ -19,7 +29,7 @@ export class Drain {
   readonly since: number;
   readonly #random: () => number;
   /** Kept apart from `timeouts.drain`, so that a reload of that applies to a drain under way. */
-  readonly #turns = new WeakMap<Connection, { fromMs: number; turn: number }>();
+  readonly #turns = new WeakMap<Drainable, { fromMs: number; turn: number }>();
   #seenAt: number;
   /** Leaves out the time for which it was paused. */
   #elapsedMs = 0;
@@ -35,7 +45,7 @@ export class Drain {
     this.#seenAt = now;
   }
 
-  advance(connections: Iterable<Connection>, drainMs: number, now: number): void {
+  advance(connections: Iterable<Drainable>, drainMs: number, now: number): void {
     this.#elapsedMs += now - this.#seenAt;
     this.#seenAt = now;
     const all = [...connections];

@@ -1,7 +1,8 @@
 import { findObjection, findRefusal } from '../health/certificates.ts';
 import { decide, isLeaving, isPending, type Action } from '../health/eviction.ts';
 import type { Situation } from '../health/master.ts';
-import { Prober, type ProberOptions } from '../health/prober.ts';
+import { Prober } from '../health/prober.ts';
+import type { ProberOptions } from '../health/prober-options.ts';
 import { Rounds } from '../health/rounds.ts';
 import { allAreBusy } from '../health/witness.ts';
 import type { Observer } from '../model/events.ts';
