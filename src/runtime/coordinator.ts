@@ -2,7 +2,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { dirname } from 'node:path';
 import { Turns } from '../base/change.ts';
 import type { Clock } from '../base/clock.ts';
-import { formatEndpoint } from '../base/endpoint.ts';
+import { formatEndpoint, overlap } from '../base/endpoint.ts';
 import { errorMessage } from '../base/errors.ts';
 import { VERSION } from '../base/package.ts';
 import type { Status } from '../model/status.ts';
@@ -174,8 +174,11 @@ export class Coordinator {
     const { accepting, phase } = this.#state;
     const inherited = listeners.copies;
     this.#exchange?.giver.callOff();
+    // Nobody loses anything if it goes on waiting for an address that the others are waiting for too.
+    const isAwaited: MayWait = (address) =>
+      this.#view().peers.some(({ presence }) => presence.waitingFor.some((each) => overlap(each, address)));
     try {
-      await listeners.serve({ none: undefined, expected: replace?.mayWait, any: () => true }[waitFor]);
+      await listeners.serve({ none: isAwaited, expected: replace?.mayWait, any: () => true }[waitFor]);
     } catch (error) {
       if (phase === 'starting') this.#start?.reject(error);
       return this.notify({ type: 'listen-failed', reason: errorMessage(error) });

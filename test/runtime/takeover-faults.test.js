@@ -1,4 +1,6 @@
+import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
 import t from 'tap';
 import { openWatches, request, startRequests, startSite, startStream } from '../support/takeover.js';
 
@@ -26,75 +28,76 @@ function tripping(site, [when, pattern, nth = 1], signal, later) {
   };
 }
 
-/** Only connections that the dead process had can be lost: never a refusal, and never a wrong byte. */
-async function checkSurvival(t, site, stopRequests, stopStream, step) {
-  t.notMatch((await stopRequests()).failures.join(), 'ECONNREFUSED', `${step}: nobody is refused`);
-  t.not((await stopStream()).outcome, 'corrupt');
+/** A process that dies resets or closes the connections that it had. Nobody is refused. */
+const CUT = ['ECONNRESET', 'EPIPE', 'closed'];
+
+/** The stream is the oldest connection, so it is in the first batch that is handed over. */
+async function startTraffic(t, site) {
+  const stopStream = await startStream(t, site.port, 200_000);
+  return [stopStream, await openWatches(t, site.port, 150), startRequests(t, site.port)];
+}
+
+async function check(t, site, [stopStream, watches, stopRequests], { stream, survivors, mayFail }) {
+  const { failures } = await stopRequests();
+  t.same(
+    failures.filter((failure) => !mayFail.includes(failure)),
+    [],
+  );
+  t.equal((await stopStream()).outcome, stream);
+  t.equal(await watches(), survivors);
   t.equal(await request(site.port), 'ok');
+  watches.close();
 }
 
 t.test('the successor is killed at each step', async (t) => {
   const site = await startSite(t);
   const old = await site.start();
+  const whole = { stream: 'intact', survivors: 150 };
+  const firstBatchLost = { stream: 'cut', survivors: 51, mayFail: CUT };
   const steps = [
-    [['sending', '"presence"'], 150],
-    [['hearing', '"sockets"'], 150],
-    [['sending', '"priority":[1-9]'], 150],
-    [['sending', '"serving":true'], 150],
-    [['hearing', '"offer"'], 150],
-    [['sending', '"accept"'], 150],
-    [['hearing', '"commit"'], 50],
-    [['sending', '"accept"', 2], 50],
+    [['sending', '"presence"'], { ...whole, mayFail: [] }],
+    [['hearing', '"sockets"'], { ...whole, mayFail: [] }],
+    // From here on it may have accepted clients of its own.
+    [['sending', '"priority":[1-9]'], { ...whole, mayFail: CUT }],
+    [['sending', '"serving":true'], { ...whole, mayFail: CUT }],
+    [['hearing', '"offer"'], { ...whole, mayFail: CUT }],
+    [['sending', '"accept"'], { ...whole, mayFail: CUT }],
+    [['hearing', '"commit"'], firstBatchLost],
+    [['sending', '"accept"', 2], firstBatchLost],
   ];
-  for (const [index, [step, survivors]] of steps.entries()) {
-    const watches = await openWatches(t, site.port, 150);
-    const [stopStream, stopRequests] = [
-      await startStream(t, site.port, 200_000),
-      startRequests(t, site.port),
-    ];
+  for (const [index, [step, expected]] of steps.entries()) {
+    const traffic = await startTraffic(t, site);
     // Each has a config of its own, or the fourth would be held back as one that keeps crashing.
     await site.spawn({ maxConnections: 1000 + index }, tripping(site, step, 'SIGKILL')).ended;
     await site.servedBy(old);
-    await checkSurvival(t, site, stopRequests, stopStream, step);
-    t.ok((await watches()) >= survivors, 'what was not committed carries on');
-    watches.close();
+    await t.test(step.join(' '), (t) => check(t, site, traffic, expected));
+    await site.servedBy(old, ({ connections }) => connections === 0);
   }
 });
 
 t.test('the old process is killed at each step', async (t) => {
   const site = await startSite(t);
+  const allLost = { stream: 'cut', survivors: 0, mayFail: CUT };
   const steps = [
-    ['sending', '"sockets"'],
-    ['hearing', '"priority":0'],
-    ['hearing', '"serving":true'],
-    ['sending', '"offer"'],
-    ['hearing', '"accept"'],
-    ['sending', '"commit"', 2],
+    // Its listeners die with it unsent, so the port is closed until the successor has bound it.
+    [['sending', '"sockets"'], { ...allLost, mayFail: [...CUT, 'ECONNREFUSED'] }],
+    [['hearing', '"priority":0'], allLost],
+    [['hearing', '"serving":true'], allLost],
+    [['sending', '"offer"'], allLost],
+    [['hearing', '"accept"'], allLost],
+    [['sending', '"commit"', 2], { stream: 'intact', survivors: 99, mayFail: CUT }],
   ];
-  let old = await site.start({}, tripping(site, steps[0], 'SIGKILL', true));
-  for (const [index, step] of steps.entries()) {
+  const armedAt = (index) => steps[index] && tripping(site, steps[index][0], 'SIGKILL', true);
+  let old = await site.start({}, armedAt(0));
+  for (const [index, [step, expected]] of steps.entries()) {
     old.child.kill('SIGWINCH');
     await old.logged(/armed/);
-    const watches = await openWatches(t, site.port, 150);
-    const [stopStream, stopRequests] = [
-      await startStream(t, site.port, 200_000),
-      startRequests(t, site.port),
-    ];
-    const next = await site.start(
-      { maxConnections: 1000 + index },
-      steps[index + 1] && tripping(site, steps[index + 1], 'SIGKILL', true),
-    );
+    const traffic = await startTraffic(t, site);
+    const next = await site.start({ maxConnections: 1000 + index }, armedAt(index + 1));
     await old.ended;
-    // Before the listeners are sent, this is a crash with a restart already under way.
-    await checkSurvival(
-      t,
-      site,
-      index === 0 ? async () => (await stopRequests(), { failures: [] }) : stopRequests,
-      stopStream,
-      step,
-    );
-    t.equal(await watches(), index === steps.length - 1 ? 100 : 0, 'only what was committed lives on');
-    watches.close();
+    await site.servedBy(next);
+    await t.test(step.join(' '), (t) => check(t, site, traffic, expected));
+    await site.servedBy(next, ({ connections }) => connections === 0);
     old = next;
   }
 });
@@ -157,5 +160,18 @@ t.test('a newcomer gets the port of a process that hangs from a standby', async 
   await newcomer.logged(/waiting for it/);
   standby.child.kill('SIGCONT');
   await site.servedBy(newcomer);
+  t.equal(await request(site.port), 'ok');
+});
+
+t.test("a pod's two processes both wait for the port of the proxy that they replace", async (t) => {
+  const site = await startSite(t);
+  const proxy = createServer((socket) => socket.destroy()).listen(site.port, '127.0.0.1');
+  t.teardown(() => proxy.close());
+  await once(proxy, 'listening');
+  await site.spawn().logged(/waiting for it/);
+  const second = site.spawn();
+  await second.logged(/^took over/);
+  proxy.close();
+  await site.servedBy(second, ({ standbys }) => standbys.length === 1);
   t.equal(await request(site.port), 'ok');
 });
