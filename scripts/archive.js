@@ -31,11 +31,14 @@ const SAME_EVERYWHERE = [
 ];
 
 // The loader is called "apilb" because the kernel names the process after it. A link to the launcher that is
-// called haproxy or nginx takes that program's flags.
+// called haproxy or nginx takes that program's flags, and kubectl runs the copy called kubectl-apilb as a plugin.
 const LAUNCHER = `#!/bin/sh
 root=$(readlink -f -- "$0") || exit
 root=\${root%/bin/*}
-case \${0##*/} in haproxy | nginx) set -- "\${0##*/}" "$@" ;; esac
+case \${0##*/} in
+  haproxy | nginx) set -- "\${0##*/}" "$@" ;;
+  kubectl-apilb) set -- fleet "$@" ;;
+esac
 exec "$root/runtime/apilb" --library-path "$root/runtime" "$root/runtime/node" "$root/dist/apilb.cjs" "$@"
 `;
 
@@ -87,7 +90,8 @@ function fill(folder, node, { arch, loader, needed }) {
   if (licence) copy(licence, 'runtime/NODE-LICENSE');
 
   mkdirSync(join(folder, 'bin'));
-  writeFileSync(join(folder, 'bin/apilb'), LAUNCHER, { mode: 0o755 });
+  for (const name of ['apilb', 'kubectl-apilb'])
+    writeFileSync(join(folder, 'bin', name), LAUNCHER, { mode: 0o755 });
 }
 
 const stage = mkdtempSync(join(tmpdir(), 'apilb-archive-'));

@@ -67,6 +67,7 @@ function withConfigFlags(command: Command): Command {
     .option('--resolv-conf <file>', 'the name servers and search domains')
     .option('--free-bind', 'listen on addresses that this host does not have yet')
     .option('--kubeconfig <file>', 'the CA and credentials for probes and discovery')
+    .option('--min-probe-interval <duration>', 'probe no more often than this, whatever the config says')
     .option('--cache-file <file>', 'where discovered masters are remembered');
 }
 
@@ -90,7 +91,7 @@ function withPodFlags(command: Command): Command {
     .option('--resolv-conf <file>', "the node's resolv.conf (default: /etc/resolv.conf)")
     .option('--name <name>', "the pod's name, so that two can run side by side (default: apilb)")
     .option('--state-dir <dir>', 'the state directory on the node (default: /var/lib/apilb)')
-    .option('--cache-dir <dir>', 'the earlier name of --state-dir')
+    .option('--min-probe-interval <duration>', 'probe no more often than this, whatever the config says')
     .option('--intercept <service-ip>', "also send pods' traffic for the kubernetes Service through apilb")
     .option('--memory <size>', "the pod's memory limit (default: 128Mi)")
     .option('--as-root', 'run as root, for a config that only root can read')
@@ -163,7 +164,7 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
       'doctor',
       'check the set-up against the real masters',
       'doctor --config config.yaml',
-      async (flags: ConfigFlags) => (await import('./doctor/index.ts')).doctor(flags),
+      async (flags: ConfigFlags) => (await import('./doctor.ts')).doctor(flags),
     ),
   ).option('--json', 'print the findings as JSON');
   withTargetFlags(
@@ -228,7 +229,7 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
       "send pods' traffic for the kubernetes Service through apilb",
       'intercept 10.96.0.1',
       async (serviceIp: string | undefined, flags: ConfigFlags) =>
-        (await import('./intercept/index.ts')).intercept(serviceIp, flags),
+        (await import('./intercept.ts')).intercept(serviceIp, flags),
     ),
   ).option('--undo', 'remove its nftables table and its address');
   withImportFlags(

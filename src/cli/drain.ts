@@ -86,16 +86,12 @@ async function waitUntilEmpty(
 export async function drain(name: string, flags: DrainFlags): Promise<number> {
   const until = flags.for === undefined ? undefined : endAfter(flags.for);
   const sockets = await locateControl(flags);
+  // This refuses an older balancer, which would take the drain and never end it.
+  if (until !== undefined) await fetchStatus(sockets);
   const { status, backends } = await sendDrain(sockets, 'drain', name, { force: flags.force, until });
   const names = new Set(backends.map((each) => each.name));
   const label = names.size > 1 ? name : [...names].join();
-  if (until !== undefined) {
-    if (![status, ...status.services].some(({ drains }) => drains.some((each) => each.until === until)))
-      throw new Error(
-        harmless(`${label} is drained with no end, because the running apilb is too old for --for`),
-      );
-    say(`the drain ends at ${until}`);
-  }
+  if (until !== undefined) say(`the drain ends at ${until}`);
 
   const left = progress(status, backends, label);
   const opening = `draining ${label}: its connections close in the second half of timeouts.drain`;

@@ -1,8 +1,9 @@
 import type { Config } from '../config/types.ts';
 import { mergeMembers, type Member } from '../discovery/member.ts';
 import { CredentialsReader } from '../credentials/reader.ts';
+import type { Status } from '../model/status.ts';
 import { endpointOf } from '../node/kubelet.ts';
-import { descriptorLimit, fitConnections } from '../proxy/limits.ts';
+import { fitConnections, measureResources, type Resources } from '../proxy/limits.ts';
 import { spliceProblem } from '../transport/select.ts';
 import { checkCaInUse, checkCredentials, compareAuthorities, type ClientNames } from './certificates.ts';
 import { checkComponents } from './components.ts';
@@ -11,7 +12,6 @@ import { checkIntercept } from './intercept.ts';
 import { examine, type Context, type Visit } from './master.ts';
 import { cachedMembers, listedMembers, resolveMembers, type Found } from './members.ts';
 import { checkPorts } from './ports.ts';
-import type { Running } from './running.ts';
 import { checkService } from './services.ts';
 
 /** `problem` is why the splice engine can't be used, if it can't. */
@@ -29,19 +29,31 @@ export function checkEngine({ engine }: Pick<Config, 'engine'>, problem: string 
 /** A default `maxConnections` that is lowered to this or more is no cause for a warning. */
 const AMPLE_CONNECTIONS = 4096;
 
-export function checkDescriptors(
+export function checkConnectionLimit(
   { maxConnections, maxConnectionsIsDefault, backends }: Config,
-  descriptors: number,
+  resources: Resources,
 ): Finding {
   const report = about('descriptors', 'maxConnections');
-  const { limit } = fitConnections(maxConnections, backends.length, { descriptors, memoryBytes: Infinity });
-  if (limit === maxConnections || (maxConnectionsIsDefault && limit >= AMPLE_CONNECTIONS))
-    return report.ok(`the descriptor limit allows ${limit} connections`);
+  const { limit, why } = fitConnections(maxConnections, backends.length, resources);
+  if (why === undefined) return report.ok(`the descriptor and memory limits allow ${limit} connections`);
+  if (maxConnectionsIsDefault && limit >= AMPLE_CONNECTIONS)
+    return report.ok(`${why} allows ${limit} connections`);
   const ample = 2 ** Math.ceil(Math.log2(2 * maxConnections + 1024));
+  const byMemory = fitConnections(maxConnections, backends.length, { ...resources, descriptors: Infinity });
+  const raise =
+    byMemory.limit === limit
+      ? "Raise it (the pod's --memory, or MemoryMax in the unit)"
+      : `Raise it to ${ample} (LimitNOFILE in the unit of apilb or of the container runtime, or ulimit -n)`;
   return report.warning(
-    `the descriptor limit of ${descriptors} allows only ${limit} of the ${maxConnections} connections`,
-    `Raise it to ${ample} (LimitNOFILE in the unit of apilb or of the container runtime, or ulimit -n), or lower maxConnections.`,
+    `${why} allows only ${limit} of the ${maxConnections} connections`,
+    `${raise}, or lower maxConnections.`,
   );
+}
+
+/** Doctor may run outside the balancer's cgroup, so a running balancer's own memory limit is the one that counts. */
+function resourcesOf(running: Status | undefined): Resources {
+  const own = measureResources();
+  return running ? { ...own, memoryBytes: running.memory.limitBytes ?? Infinity } : own;
 }
 
 function namesThatClientsDial(
@@ -92,7 +104,7 @@ async function surveyMasters(
 }
 
 /** Checks a config against this host and the real masters. It changes nothing. */
-export async function diagnose(config: Config, running?: Running): Promise<Finding[]> {
+export async function diagnose(config: Config, running?: Status): Promise<Finding[]> {
   const reading = await new CredentialsReader({ ...config, usesNodeCa: true }).read();
   const { identity } = reading;
   const clientNames = namesThatClientsDial(config, reading.clientName);
@@ -100,7 +112,7 @@ export async function diagnose(config: Config, running?: Running): Promise<Findi
   const shaken = visits.flatMap(({ name, handshake }) => (handshake ? { name, handshake } : []));
   const all = [
     checkEngine(config, spliceProblem()),
-    checkDescriptors(config, descriptorLimit()),
+    checkConnectionLimit(config, resourcesOf(running)),
     ...(await checkPorts(config, visits, running)),
     checkCaInUse(reading),
     ...checkCredentials(reading),

@@ -2,17 +2,18 @@ import { errorMessage } from '../base/errors.ts';
 import { ConfigError } from '../config/error.ts';
 import type { Config } from '../config/types.ts';
 import { loadAdmin, loadConfig, type ConfigFlags } from '../importers/load.ts';
+import type { Status } from '../model/status.ts';
 import { StateDir } from '../runtime/state/directory.ts';
 import { loadLastGood } from '../runtime/state/last-good.ts';
 import { fetchStatus } from '../remote/client.ts';
 import { locateStatus } from '../remote/locate.ts';
 import { diagnose } from './diagnose.ts';
 import { about, type Finding } from './finding.ts';
-import { checkRunning, findRunning, flagsOnNode, isInAnotherContainer, type Running } from './running.ts';
+import { checkRunning, findRunning, flagsOnNode, isInAnotherContainer } from './running.ts';
 
 interface Subject {
   readonly flags: ConfigFlags;
-  readonly running: Running | undefined;
+  readonly running: Status | undefined;
   readonly findings: Finding[];
 }
 
@@ -21,7 +22,7 @@ async function chooseSubject(given: ConfigFlags): Promise<Subject> {
   if (given.config !== undefined || given.backend?.length)
     return { flags: given, running: await loadAdmin(given).then(findRunning, () => undefined), findings: [] };
   const ask = 'give --config FILE, or --backend ADDRESS for each master';
-  const running: Running = await fetchStatus(await locateStatus(given)).catch((error: unknown) => {
+  const running: Status = await fetchStatus(await locateStatus(given)).catch((error: unknown) => {
     throw new ConfigError(`nothing to check: start apilb, or ${ask}\n${errorMessage(error)}`);
   });
   if (!running.flags) throw new ConfigError(`the running balancer doesn't say how it was started; ${ask}`);

@@ -6,9 +6,10 @@ import { errorCode } from '../base/errors.ts';
 import { dialledHost, parseListen } from '../config/address.ts';
 import type { Config } from '../config/types.ts';
 import type { MasterAddress } from '../discovery/member.ts';
+import type { Status } from '../model/status.ts';
 import { holdersOf, socketsOn } from '../runtime/socket-table.ts';
 import { about, type Finding } from './finding.ts';
-import { isOnThisHost, type Running } from './running.ts';
+import { isOnThisHost } from './running.ts';
 
 const RANCHER_PORT = 6444;
 const RANCHER_REMEDY =
@@ -29,9 +30,9 @@ async function tryBind({ host, port }: Endpoint): Promise<string | undefined> {
 }
 
 /** What the running apilb has bound. */
-function runningBinds(running: Running | undefined): Endpoint[] {
+function runningBinds(running: Status | undefined): Endpoint[] {
   if (!running) return [];
-  const traffic = [running, ...(running.services ?? [])].flatMap(({ listen }) => listen);
+  const traffic = [running, ...running.services].flatMap(({ listen }) => listen);
   return [...traffic, ...(running.admin === null ? [] : [running.admin])].map((each) => parseListen(each));
 }
 
@@ -94,7 +95,7 @@ async function checkPort(
 export async function checkPorts(
   { listen, freeBind, services, admin }: Config,
   targets: readonly { target: MasterAddress; reached: boolean }[],
-  running: Running | undefined,
+  running: Status | undefined,
 ): Promise<Finding[]> {
   const binds: Bind[] = [
     ...listen.map((bind) => ({ key: 'listen', bind, freeBind })),

@@ -15,15 +15,12 @@ import { about, type Finding } from './finding.ts';
 
 const TIMEOUT_MS = 3000;
 
-/** A balancer's status. An older release lacks the newer fields. */
-export type Running = Pick<Status, 'listen' | 'admin' | 'lastReload'> & Partial<Status>;
-
 export function isOnThisHost(host: string): boolean {
   return isOwnAddress({ host, port: 1 }, [{ host: '::', port: 1 }]);
 }
 
 /** The balancer that answers at this admin port or control socket, if one does. */
-export function findRunning({ listen, socket }: Config['admin']): Promise<Running | undefined> {
+export function findRunning({ listen, socket }: Config['admin']): Promise<Status | undefined> {
   const ports = listen?.port ? [{ host: dialledHost(listen.host), port: listen.port }] : [];
   const addresses = [
     ...ports.filter(({ host }) => isOnThisHost(host)),
@@ -33,7 +30,7 @@ export function findRunning({ listen, socket }: Config['admin']): Promise<Runnin
 }
 
 /** Its process id is its own container's, so outside that the number belongs to some other program. */
-export async function isInAnotherContainer({ pid }: Running): Promise<boolean> {
+export async function isInAnotherContainer({ pid }: Status): Promise<boolean> {
   const command = await readFile(`/proc/${String(pid)}/cmdline`, 'utf8').catch(() => undefined);
   if (command === undefined) return false;
   const words = command.split('\0').map((word) => basename(word));
@@ -41,7 +38,7 @@ export async function isInAnotherContainer({ pid }: Running): Promise<boolean> {
 }
 
 /** The flags of a pod that `install` made, with the node's paths for the pod's. Nothing for any other container. */
-export function flagsOnNode({ flags }: Running): ConfigFlags | undefined {
+export function flagsOnNode({ flags }: Status): ConfigFlags | undefined {
   const runner = process.geteuid?.() === 0 ? readRecord()?.runner : undefined;
   const pod = parsePod((runner && readIfThere(runner)) ?? '');
   if (!isOwnPod(pod)) return undefined;
@@ -58,17 +55,9 @@ export function flagsOnNode({ flags }: Running): ConfigFlags | undefined {
   };
 }
 
-/** What only the running balancer knows to be wrong. An older release tells less. */
-export function checkRunning(running: Running): Finding[] {
-  const {
-    abandoned = [],
-    unresolved = [],
-    backends = [],
-    phase,
-    phaseReason,
-    stateDir,
-    stateDirHung,
-  } = running;
+/** What only the running balancer knows to be wrong. */
+export function checkRunning(running: Status): Finding[] {
+  const { abandoned, unresolved, backends, phase, phaseReason, stateDir, stateDirHung } = running;
   const findings = checkRunningConfig(running);
   for (const { address, at } of abandoned) {
     findings.push(
@@ -103,7 +92,7 @@ export function checkRunning(running: Running): Finding[] {
 }
 
 /** Whether the running balancer has the config that its file holds. */
-function checkRunningConfig({ lastGoodConfig, lastReload }: Running): Finding[] {
+function checkRunningConfig({ lastGoodConfig, lastReload }: Status): Finding[] {
   const report = about('config', 'config');
   const remedy = 'Correct the config until "apilb check" passes, then run "apilb reload".';
   const cause = lastReload?.error ?? '';

@@ -1,5 +1,6 @@
 // Where the node's kubelet keeps its files, and where a kubeconfig sends its client.
 import { lookup } from 'node:dns/promises';
+import { existsSync } from 'node:fs';
 import { parse, parseDocument, isMap, isSeq, type Document, type YAMLMap } from 'yaml';
 import { type Endpoint, isOwnAddress } from '../base/endpoint.ts';
 import { flagValue, processes, readIfThere } from './host.ts';
@@ -18,18 +19,33 @@ export interface Server {
   readonly tlsName?: string | undefined;
 }
 
-/** From the running kubelet's flags and config. With none running, it is what kubeadm would set up. */
-export function findKubelet(): Kubelet {
+const CONTAINERD_SOCKET = '/run/containerd/containerd.sock';
+const CRIO_SOCKET = '/run/crio/crio.sock';
+
+/** The runtime that a kubeadm command names, or else the one that kubeadm would find. */
+function runtimeFor(kubeadm: readonly string[]): string | undefined {
+  const config = readIfThere(flagValue(kubeadm, '--config') ?? '') ?? '';
+  return (
+    flagValue(kubeadm, '--cri-socket') ??
+    /^[^#\n]*\bcriSocket"?:\s*["']?([^\s"',}]+)/m.exec(config)?.[1] ??
+    [CONTAINERD_SOCKET, CRIO_SOCKET].find((socket) => existsSync(socket))
+  );
+}
+
+/** From the running kubelet's flags and config. With none running, it is what this kubeadm command would set up. */
+export function findKubelet(kubeadm: readonly string[] = []): Kubelet {
   const { args } = processes().find(({ program }) => program === 'kubelet') ?? {};
   const flag = (name: string): string | undefined => flagValue(args ?? [], name);
   const text = readIfThere(flag('--config') ?? '') ?? '';
   const config = (parse(text) ?? {}) as { staticPodPath?: string; containerRuntimeEndpoint?: string };
-  const endpoint = flag('--container-runtime-endpoint') ?? config.containerRuntimeEndpoint ?? '';
+  const endpoint = args
+    ? (flag('--container-runtime-endpoint') ?? config.containerRuntimeEndpoint)
+    : runtimeFor(kubeadm);
   return {
     running: args !== undefined,
     kubeconfig: flag('--kubeconfig') ?? '/etc/kubernetes/kubelet.conf',
     manifestsDir: args ? (flag('--pod-manifest-path') ?? config.staticPodPath) : '/etc/kubernetes/manifests',
-    runtimeSocket: endpoint.replace(/^unix:\/\//, '') || '/run/containerd/containerd.sock',
+    runtimeSocket: endpoint ? endpoint.replace(/^unix:\/\//, '') : CONTAINERD_SOCKET,
   };
 }
 

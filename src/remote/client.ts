@@ -54,8 +54,6 @@ async function call(
       if (answer) return answer;
       if (method === 'POST' && [400, 409, 500].includes(status))
         failures.splice(0, Infinity, harmless(body.trim()));
-      else if (status === 404 && path === '/connections')
-        failures.push(`the apilb at ${where} is too old to list connections`);
       else failures.push(`what answers at ${where} isn't apilb's admin server (HTTP ${status})`);
     } catch (error) {
       const unreachable = UNREACHABLE[errorCode(error)];
@@ -69,26 +67,6 @@ async function call(
   throw new Error(failures.join('\n'));
 }
 
-/** During an upgrade the running balancer may be older than this command, and lack the newer fields. */
-function withDefaults(answer: unknown): Status {
-  const status = answer as Status;
-  const ofService = { drains: [], credentials: { ca: null, problems: [] } };
-  const defaults = {
-    ...ofService,
-    phase: 'serving',
-    services: [],
-    discovery: [],
-    standbys: [],
-    handingOver: [],
-    abandoned: [],
-    unresolved: [],
-    waitingFor: [],
-    memory: { budgetBytes: 0, usedBytes: 0 },
-  };
-  const filled: Status = Object.assign(defaults, status);
-  return { ...filled, services: filled.services.map((each) => ({ ...ofService, ...each })) };
-}
-
 export function fetchRawStatus(addresses: readonly AdminAddress[], withinMs = STATUS_MS): Promise<unknown> {
   return call(addresses, {
     method: 'GET',
@@ -99,7 +77,9 @@ export function fetchRawStatus(addresses: readonly AdminAddress[], withinMs = ST
 }
 
 export async function fetchStatus(addresses: readonly AdminAddress[], withinMs?: number): Promise<Status> {
-  return withDefaults(await fetchRawStatus(addresses, withinMs));
+  const status = (await fetchRawStatus(addresses, withinMs)) as Partial<Status>;
+  if (status.handingOver) return status as Status;
+  throw new Error('the running apilb is older than this command; use its own command, or upgrade it');
 }
 
 export async function fetchConnections(sockets: readonly string[]): Promise<ServiceConnection[]> {
@@ -134,7 +114,7 @@ export async function sendDrain(
   { force = false, until }: { force?: boolean; until?: string } = {},
 ): Promise<{ status: Status; backends: BackendStatus[] }> {
   const path = `/${verb}?${new URLSearchParams({ name, force: String(force), ...(until && { until }) }).toString()}`;
-  const status = withDefaults(await call(sockets, { method: 'POST', path, list: 'backends' }));
+  const status = (await call(sockets, { method: 'POST', path, list: 'backends' })) as Status;
   const hostOf = ({ address }: BackendStatus): string => address.replace(/:\d+$|[[\]]/g, '');
   const all = allBackends(status).filter(({ drained }) => drained === (verb === 'drain'));
   const named = all.filter((each) => isNamed(each.name, name));

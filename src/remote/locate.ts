@@ -3,8 +3,8 @@ import { ConfigError } from '../config/error.ts';
 import { type ConfigFlags, findStateDir, loadAdmin } from '../importers/load.ts';
 import type { Endpoint } from '../base/endpoint.ts';
 
-/** Where the static pod and the systemd unit put it, and where they did before there was a state directory. */
-const DEFAULT_SOCKETS = ['/var/lib/apilb/control.sock', '/run/apilb/control.sock'];
+/** Where the static pod and the systemd unit put it. */
+const DEFAULT_SOCKET = '/var/lib/apilb/control.sock';
 
 /** An admin port, or the path of a control socket. */
 export type AdminAddress = Endpoint | string;
@@ -30,13 +30,13 @@ export async function locateStatus(flags: ConfigFlags): Promise<AdminAddress[]> 
   if (socket !== undefined && namesSocket(flags) && flags.adminListen === undefined) return sockets;
   if (!listen || listen.port === 0) {
     if (socket !== undefined) return sockets;
-    if (!namesSocket(flags)) return DEFAULT_SOCKETS;
+    if (!namesSocket(flags)) return [DEFAULT_SOCKET];
     throw new ConfigError('nowhere to ask: the admin port and the control socket are both off');
   }
   const port = { host: dialledHost(listen.host), port: listen.port };
   if (namesSocket(flags)) return [port, ...sockets];
   if (flags.adminListen !== undefined) return [port];
-  return [port, ...(flags.config === undefined ? DEFAULT_SOCKETS : sockets)];
+  return [port, ...(flags.config === undefined ? [DEFAULT_SOCKET] : sockets)];
 }
 
 /** The control sockets to try, in order. */
@@ -50,5 +50,5 @@ export async function locateControl(flags: ConfigFlags): Promise<string[]> {
       'the admin port is read-only: give --control-socket PATH or --state-dir DIR, not --admin-listen',
     );
   }
-  return DEFAULT_SOCKETS;
+  return [DEFAULT_SOCKET];
 }

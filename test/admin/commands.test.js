@@ -142,16 +142,12 @@ t.test('drain --wait counts every address of a name, in every service', async (t
   t.match(await runCli(['drain', 'm1', ...flags]), { code: 0, stdout: 'm1 has 6 connections left' });
 });
 
-t.test('status reads a balancer of the released version, which lacks the newer fields', async (t) => {
+t.test('status says that a balancer is older, and still prints its JSON', async (t) => {
   const { admin, status } = await startAdmin(t);
-  const newer =
-    /phase|waitingFor|services|discovery|standbys|memory|turningAway|lastGood|Degraded|Since|certificate|refuses/;
-  for (const object of [status, ...status.backends]) {
-    for (const key of Object.keys(object)) if (newer.test(key)) delete object[key];
-  }
-  const { stdout } = await runCli(['status', '--admin-listen', admin.address]);
-  t.match(stdout, /^2 of 2 masters usable\n/);
-  t.notMatch(stdout, /undefined|NaN|Invalid/);
+  delete status.handingOver;
+  const flags = ['status', '--admin-listen', admin.address];
+  t.match(await runCli(flags), { code: 1, stderr: /older than this command/ });
+  t.match(await runCli([...flags, '--json']), { code: 0, stdout: /"backends"/ });
 });
 
 t.test('a command goes to the first socket that is there, and to no other', async (t) => {

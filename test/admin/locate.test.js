@@ -2,7 +2,7 @@ import t from 'tap';
 import { locateControl, locateStatus } from '../../src/remote/locate.ts';
 import { loopback } from './harness.js';
 
-const DEFAULT_SOCKETS = ['/var/lib/apilb/control.sock', '/run/apilb/control.sock'];
+const DEFAULT_SOCKETS = ['/var/lib/apilb/control.sock'];
 const BAD_USAGE = { code: 'APILB_CONFIG' };
 
 const folder = t.testdir({

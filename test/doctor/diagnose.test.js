@@ -4,7 +4,7 @@ import { createServer as createHttpServer } from 'node:http';
 import { createServer } from 'node:net';
 import t from 'tap';
 import { parseConfig } from '../../src/config/parse.ts';
-import { checkDescriptors, checkEngine, diagnose } from '../../src/doctor/diagnose.ts';
+import { checkConnectionLimit, checkEngine, diagnose } from '../../src/doctor/diagnose.ts';
 import { endpoints, scratch, startApi } from '../discovery/harness.js';
 import { createCa } from '../support/pki.js';
 
@@ -224,6 +224,8 @@ t.test('no splice engine, and a low descriptor limit', async (t) => {
   t.match(checkEngine({ engine: 'auto' }, 'no binary'), { level: 'warning', message: /no binary/ });
   t.match(checkEngine({ engine: 'splice' }, 'no binary'), { level: 'error' });
   t.match(checkEngine({ engine: 'auto' }, undefined), { level: 'ok' });
+  const checkDescriptors = (config, descriptors, memoryBytes = Infinity) =>
+    checkConnectionLimit(config, { descriptors, memoryBytes });
   t.match(checkDescriptors({ maxConnections: 20_000, backends: [] }, 1024), {
     level: 'warning',
     remedy: /LimitNOFILE/,
@@ -233,6 +235,14 @@ t.test('no splice engine, and a low descriptor limit', async (t) => {
   t.match(checkDescriptors(byDefault, 20_000), { level: 'ok' });
   t.match(checkDescriptors(byDefault, 1024), { level: 'warning' });
   t.match(checkDescriptors({ maxConnections: 20_000, backends: [] }, 20_000), { level: 'warning' });
+  t.match(checkDescriptors(byDefault, 65_536, 128 * 2 ** 20), {
+    level: 'ok',
+    message: /128 MiB allows 6553 /,
+  });
+  t.match(checkDescriptors({ maxConnections: 20_000, backends: [] }, 65_536, 128 * 2 ** 20), {
+    level: 'warning',
+    remedy: /--memory/,
+  });
 });
 
 t.test("a service's port, names and backends are checked", async (t) => {

@@ -10,11 +10,11 @@ const camelCase = (flag) => flag.replace(/-(\w)/g, (_, letter) => letter.toUpper
 t.test("every flag that the pod passes is accepted, and wins over the config's own value", async (t) => {
   const own = {
     backends: ['m1'],
-    admin: { listen: 'off', socket: '/elsewhere' },
+    admin: { listen: 'off' },
     stateDir: '/elsewhere',
     services: { join: { listen: 'localhost:9346', backendPort: 9345 } },
     resolver: { hostsFile: '/elsewhere', resolvConf: '/elsewhere' },
-    discovery: { kubernetes: true, cacheFile: '/elsewhere' },
+    discovery: { kubernetes: true },
   };
   const folder = t.testdir({ 'config.yaml': JSON.stringify(own) });
   const more = '--kubelet-cert --listen localhost:6444 --listen join=0.0.0.0:9346 --intercept 10.96.0.1';

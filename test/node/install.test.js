@@ -8,9 +8,9 @@ import t from 'tap';
 import { imageOf } from '../../src/node/image.ts';
 import { proxyConfigOf } from '../../src/node/install/adopt.ts';
 import { chooseConfig } from '../../src/node/install/config.ts';
-import { Containerd } from '../../src/node/install/containerd.ts';
 import { fileStep } from '../../src/node/install/files.ts';
 import { addLine, removeLine } from '../../src/node/install/hosts.ts';
+import { findStore } from '../../src/node/install/image-store.ts';
 import { completed } from '../../src/node/install/kubeadm.ts';
 import { carryOut } from '../../src/node/install/transaction.ts';
 import { serverOf, withServer } from '../../src/node/kubelet.ts';
@@ -75,6 +75,7 @@ t.test("a manifest's flags can be read back from it", async (t) => {
     {},
     { name: 'apilb-b', master: true, standby: true, memory: '1Gi', adminListen: '0.0.0.0:7000' },
     { listen: ['127.0.0.1:6443', 'join=[::]:9345'], intercept: '10.96.0.1', stateDir: '/srv/lb' },
+    { minProbeInterval: '5s' },
     { configDir: '/etc/haproxy', configName: 'haproxy.cfg', only: ['a', 'b'], api: 'a', asRoot: true },
     { kubeletCert: true, caFile: '/etc/ca.crt', serverName: 'api', hostsFile: '/etc/apilb/hosts' },
   ]) {
@@ -169,7 +170,11 @@ t.test("a proxy pod's file is found through its mounts", async (t) => {
 });
 
 t.test('another container runtime is named, with what to do', async (t) => {
-  t.throws(() => new Containerd('/var/run/crio/crio.sock'), /crio.sock isn't containerd.*--image/);
+  await t.rejects(
+    findStore('/run/cri-dockerd.sock'),
+    /cri-dockerd.sock is neither containerd nor CRI-O.*--image/,
+  );
+  await t.rejects(findStore(join(t.testdir(), 'crio.sock')), /CRI-O isn't listening/);
 });
 
 t.test("an image's bytes depend only on the files' contents, and tar reads them", async (t) => {

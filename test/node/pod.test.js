@@ -38,9 +38,7 @@ for (const flags of [{}, { master: true }, { kubeletCert: true }, { asRoot: true
     t.ok(container.args.includes('--watch'));
     t.ok(container.args.includes('--replace'));
     const hostPath = { path: '/var/lib/apilb', type: 'DirectoryOrCreate' };
-    for (const flag of ['--state-dir', '--control-socket', '--cache-file']) {
-      t.hasStrict(mountOf(values(flag)[0]), { readOnly: false, hostPath }, `${flag} is on the node`);
-    }
+    t.hasStrict(mountOf(values('--state-dir')[0]), { readOnly: false, hostPath });
     t.equal(spec.containers.length, 1);
     t.ok(mountOf(values('--config')[0]).readOnly && mountOf(values('--hosts-file')[0]).readOnly);
     if (flags.kubeletCert) return t.equal(spec.initContainers, undefined);
@@ -147,9 +145,9 @@ t.test('the config and the hosts file are mounted by folder, so that a rename sh
   t.same(mountOf(values('--hosts-file')[0]).hostPath, { path: '/etc', type: 'Directory' });
 });
 
-t.test('--cache-dir and --memory move the cache and both limits', async (t) => {
-  const { container, values, mountOf } = pod({ cacheDir: '/data/apilb', memory: '1Gi' });
-  t.hasStrict(mountOf(values('--cache-file')[0]), { readOnly: false, hostPath: { path: '/data/apilb' } });
+t.test('--state-dir and --memory move the state and both limits', async (t) => {
+  const { container, values, mountOf } = pod({ stateDir: '/data/apilb', memory: '1Gi' });
+  t.hasStrict(mountOf(values('--state-dir')[0]), { readOnly: false, hostPath: { path: '/data/apilb' } });
   t.equal(container.resources.limits.memory, '1024Mi');
   t.match(container.env[0].value, '--max-old-space-size=512');
 });
@@ -200,9 +198,9 @@ t.test('flags that would give a broken or unsafe pod are refused, with the cause
     [{ kubeletCert: true, configDir: '/etc/kubernetes' }, /^--config-dir: .* CA key/],
     [{ kubeletCert: true, configDir: '/etc/apilb/..' }, /CA key/],
     [{ kubeletCert: true, kubeletPkiDir: '/etc/kubernetes/pki' }, /^--kubelet-pki-dir: .* CA key/],
-    [{ kubeletCert: true, cacheDir: '/etc' }, /^--state-dir: .* let it change/],
+    [{ kubeletCert: true, stateDir: '/etc' }, /^--state-dir: .* let it change/],
     [{ stateDir: '/var/lib' }, /^--state-dir: .* change \/var\/lib\/kubelet/],
-    [{ stateDir: '/a', cacheDir: '/b' }, /give only one/],
+    [{ minProbeInterval: '5' }, /^--min-probe-interval: .* with a unit/],
     [{ name: 'Apilb_2' }, /^--name: expected up to 63 lower-case/],
     [{ name: 'apilb-' }, /^--name/],
     [{ listen: ['join=0.0.0.0'] }, /^--listen: .* needs a fixed port/],

@@ -10,6 +10,8 @@ import { surface } from './surface.js';
 
 const ts = createRequire(import.meta.url)('typescript');
 const FIXTURES = join(import.meta.dirname, 'fixtures');
+/** CHANGELOG.md has the upgrade step for each. */
+const REMOVED = ['flag manifest --cache-dir VALUE'];
 const today = await surface();
 
 for (const release of readdirSync(FIXTURES)) {
@@ -21,7 +23,7 @@ for (const release of readdirSync(FIXTURES)) {
     async (t) => {
       const released = read('surface.txt').trim().split('\n');
       t.same(
-        released.filter((fact) => !today.has(fact)),
+        released.filter((fact) => !today.has(fact) && !REMOVED.includes(fact)),
         [],
       );
     },

@@ -17,7 +17,7 @@ export interface ConfigChoice {
   readonly note?: string;
 }
 
-type Request = Pick<ConfigFlags, 'config' | 'backend' | 'only' | 'api'>;
+type Request = Pick<ConfigFlags, 'config' | 'backend' | 'only' | 'api' | 'stateDir'>;
 
 function withBackends(text: string, backends: string[], file: string): string {
   const document = parseDocument(text || '{}');
@@ -34,8 +34,9 @@ export async function chooseConfig(
   request: Request,
   last: InstallRecord['config'],
 ): Promise<ConfigChoice> {
-  const { config: source, backend, only, api } = request;
-  const load = async (flags: Request): Promise<Config> => (await loadConfig({ only, api, ...flags })).config;
+  const { config: source, backend, only, api, stateDir } = request;
+  const load = async (flags: Request): Promise<Config> =>
+    (await loadConfig({ only, api, stateDir, ...flags })).config;
   const present = existsSync(file) ? await readConfigFile(file) : undefined;
   const given = source === undefined ? undefined : await readConfigFile(source);
   const isInPlace =

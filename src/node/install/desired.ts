@@ -76,6 +76,16 @@ function checkReplaces(proxy: Proxy, listen: readonly Endpoint[], command: reado
   );
 }
 
+/** Install asks the balancer through the state directory, which is also the only place where a pod can write. */
+function checkStatePaths({ admin, discovery }: Config, stateDir: string, systemd: boolean): void {
+  const refuse = (key: string): ConfigError =>
+    new ConfigError(
+      `${key}: remove it from the config, since an installed apilb keeps that in its state directory`,
+    );
+  if (admin.socket !== join(stateDir, 'control.sock')) throw refuse('admin.socket');
+  if (!systemd && discovery.cacheFile !== join(stateDir, 'masters.json')) throw refuse('discovery.cacheFile');
+}
+
 function manifestsDirOf(flags: InstallFlags, kubelet: Kubelet, command: readonly string[]): string {
   if (!kubelet.running && command.length === 0) {
     throw new ConfigError(
@@ -124,7 +134,6 @@ export async function findDesired(
   if (!record && !kept.standby) delete kept.standby;
   if (given.master !== undefined && given.master !== kept.master) delete kept.listen;
   if (given.name !== undefined && given.name !== kept.name) delete kept.livenessListen;
-  if (given.cacheDir !== undefined) delete kept.stateDir;
   const flags = { image, ...kept, ...given };
 
   // Whether --intercept has an address to listen on isn't known yet.
@@ -134,12 +143,14 @@ export async function findDesired(
       `--state-dir: the pod's connections can be taken over only through ${earlier.stateDir}`,
     );
   }
-  const request = { ...flags, config: given.config };
+  const request = { ...flags, stateDir, config: given.config };
   const choice = await chooseConfig(join(configDir, configName), request, record?.config).catch(
     (error: unknown) => {
       throw notes.length > 0 ? new ConfigError([errorMessage(error), ...notes].join('\n')) : error;
     },
   );
+
+  checkStatePaths(choice.config, stateDir, systemd);
 
   const isMaster =
     makesMaster(command) ||

@@ -34,7 +34,8 @@ export async function statusAt(socket: string): Promise<Status | undefined> {
       { path: '/status', maxBodyBytes: 2 ** 26 },
       AbortSignal.timeout(5000),
     );
-    return { handingOver: [], standbys: [], ...(JSON.parse(body) as object) } as unknown as Status;
+    // The release that is being replaced may not list these.
+    return { handingOver: [], ...(JSON.parse(body) as object) } as unknown as Status;
   } catch {
     return undefined;
   }
@@ -135,22 +136,13 @@ export class Holder {
     const { settings, text, file } = this.#desired;
     const { stateDir, hostsFile, resolvConf, kubelet } = settings;
     const kubeconfig = join(RUN_DIR, 'kubeconfig');
-    for (const folder of [RUN_DIR, dirname(this.#socket)])
-      mkdirSync(folder, { recursive: true, mode: 0o700 });
+    for (const folder of [RUN_DIR, stateDir]) mkdirSync(folder, { recursive: true, mode: 0o700 });
     await putFile(this.#trial, text ?? (await readFile(file)), 0o600);
     if (kubelet) await putFile(kubeconfig, JSON.stringify(kubeletKubeconfig(kubelet, '')));
     const line = [
       ...[command, 'run', '--replace', `--config=${this.#trial}`, ...servingFlags(settings)],
-      ...[
-        `--state-dir=${stateDir}`,
-        `--control-socket=${this.#socket}`,
-        `--cache-file=${stateDir}/masters.json`,
-      ],
-      ...[
-        `--hosts-file=${hostsFile}`,
-        `--resolv-conf=${resolvConf}`,
-        ...(kubelet ? [`--kubeconfig=${kubeconfig}`] : []),
-      ],
+      ...[`--state-dir=${stateDir}`, `--hosts-file=${hostsFile}`, `--resolv-conf=${resolvConf}`],
+      ...(kubelet ? [`--kubeconfig=${kubeconfig}`] : []),
     ];
     // In the login's own cgroup, systemd may end it when the SSH session drops.
     const scope = ['--scope', '--quiet', '--collect'];

@@ -8,7 +8,6 @@ import { findProgram, run } from '../host.ts';
 import { ARCHIVE_PARTS, imageOf, ownArchive } from '../image.ts';
 import { findKubelet } from '../kubelet.ts';
 import { renderPod } from '../manifest/index.ts';
-import { Containerd, removeKeeperSteps } from './containerd.ts';
 import { type Desired, findDesired, type InstallFlags } from './desired.ts';
 import {
   draftOf,
@@ -20,10 +19,11 @@ import {
   removeTree,
   unitStep,
 } from './files.ts';
+import { findStore, loadSteps, releaseSteps, removeImage } from './image-store.ts';
 import { completed, makesCluster, runCommand } from './kubeadm.ts';
 import { planPointing } from './point.ts';
 import { type InstallRecord, readRecord, recordStep, remember } from './record.ts';
-import { renderUnit, UNIT, UNIT_FILE, CONTROL_SOCKET } from './service.ts';
+import { renderUnit, UNIT, UNIT_FILE } from './service.ts';
 import { planSwap } from './swap.ts';
 import type { Context, Step } from './transaction.ts';
 
@@ -86,19 +86,18 @@ export async function planInstall(given: InstallFlags, command: string[], contex
   checkHost(command);
   // The pod's user must be able to read what is written.
   process.umask(0o022);
-  const [before, kubelet, image] = [readRecord(), findKubelet(), await imageOf(archive)];
+  const [before, kubelet, image] = [readRecord(), findKubelet(command), await imageOf(archive)];
   const desired = await findDesired(given, command, kubelet, before, image.name);
   const { manifest, settings, proxy } = desired;
   if (desired.note) context.say(desired.note);
 
   const program = `/opt/apilb-${image.tag}`;
   const apilb = join(program, 'bin/apilb');
-  const socket = manifest ? join(settings.stateDir, 'control.sock') : CONTROL_SOCKET;
-  const containerd =
-    manifest && given.image === undefined ? new Containerd(kubelet.runtimeSocket) : undefined;
+  const socket = join(settings.stateDir, 'control.sock');
+  const store = manifest && given.image === undefined ? await findStore(kubelet.runtimeSocket) : undefined;
   const needed = [program, COMMAND_LINK, desired.file, manifest ?? UNIT_FILE];
   const folders = [...new Set(needed.flatMap((path) => missingFolders(dirname(path))))];
-  const stateDirs = [...new Set([settings.stateDir, dirname(socket)])].filter((path) => !existsSync(path));
+  const stateDirs = existsSync(settings.stateDir) ? [] : [settings.stateDir];
   const pointing = await planPointing(desired, socket, command.length > 0, context);
   const kubeadm = commandSteps(
     completed(command, formatEndpoint(pointing.endpoint), apiserverPort(desired)),
@@ -120,16 +119,15 @@ export async function planInstall(given: InstallFlags, command: string[], contex
       undo: () => removeTree(path),
     })),
     ...programStep(archive, program),
-    ...((await containerd?.loadStep(image.name, program)) ?? []),
+    ...(store ? [...store.pin, ...(await loadSteps(image.name, store.tool, program))] : releaseSteps()),
     ...linkStep(COMMAND_LINK, apilb),
     ...pointing.hostsSteps,
     ...swap.steps,
-    ...(containerd?.keeperSteps(image.name, program) ?? removeKeeperSteps()),
     ...pointing.kubeletSteps,
     ...swap.release,
   ];
 
-  const [programs, images] = [[program], containerd ? [image.name] : []];
+  const [programs, images] = [[program], store ? [image.name] : []];
   const oldPrograms = before?.programs.filter((each) => each !== program) ?? [];
   const oldImages = before?.images.filter((each) => each !== settings.image) ?? [];
   const record: InstallRecord = {
@@ -142,10 +140,11 @@ export async function planInstall(given: InstallFlags, command: string[], contex
     stateDirs: [...new Set([...(before?.stateDirs ?? []), ...stateDirs])],
     programs: [...oldPrograms, ...programs],
     images: [...oldImages, ...images],
+    storeTool: store ? [...store.tool] : (before?.storeTool ?? []),
     ...(proxy && { proxy: { file: proxy.file, text: proxy.text } }),
   };
   async function finish(): Promise<void> {
-    for (const old of oldImages) await new Containerd(kubelet.runtimeSocket).remove(old);
+    for (const old of oldImages) await removeImage(old, record.storeTool);
     oldPrograms.forEach(removeTree);
     await remember({ programs, images, config: desired.record });
   }

@@ -27,6 +27,8 @@ const shape = z.object({
   /** More than one of each only while an upgrade is unfinished. */
   programs: names,
   images: names,
+  /** What reaches the store that holds them. */
+  storeTool: names,
   /** Where the command's link led before. */
   link: z.optional(z.string()),
   hosts: z.optional(z.object({ file: z.string(), line: z.string() })),

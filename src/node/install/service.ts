@@ -12,7 +12,6 @@ import { digest } from './record.ts';
 export const UNIT = 'apilb.service';
 export const UNIT_FILE = join(UNITS_DIR, UNIT);
 export const SOCKET_UNIT_FILE = join(UNITS_DIR, 'apilb.socket');
-export const CONTROL_SOCKET = '/run/apilb/control.sock';
 export const POD_ONLY_FLAGS = [
   'image',
   'name',
@@ -22,7 +21,6 @@ export const POD_ONLY_FLAGS = [
   'hostsFile',
   'resolvConf',
   'stateDir',
-  'cacheDir',
   'intercept',
   'memory',
   'asRoot',
@@ -39,7 +37,6 @@ export function renderUnit(archive: string, command: string, settings: PodSettin
   const args = [
     `--config=${join(settings.configDir, settings.configName)}`,
     `--state-dir=${STATE_DIR}`,
-    `--control-socket=${CONTROL_SOCKET}`,
     ...servingFlags(settings),
   ];
   const odd = args.find((arg) => /[\s"'\\$%;]/.test(arg));

@@ -9,10 +9,10 @@ import { findComponents } from '../components.ts';
 import { readIfThere, run } from '../host.ts';
 import { endpointOf, findKubelet, reaches, type Server } from '../kubelet.ts';
 import { flagsOfPod, parsePod } from '../manifest/read.ts';
-import { Containerd, removeKeeperSteps } from './containerd.ts';
 import { fileStep, linkStep, linkTarget, removeIfEmpty, removeTree, unitStep } from './files.ts';
 import { holderPids, statusAt, stopHolders } from './holder.ts';
 import { removeLine } from './hosts.ts';
+import { releaseSteps, removeImage } from './image-store.ts';
 import { COMMAND_LINK } from './install.ts';
 import { digest, type InstallRecord, readRecord, RECORD_DIR } from './record.ts';
 import {
@@ -85,7 +85,7 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
   if (runner === UNIT_FILE && existsSync(SOCKET_UNIT_FILE)) {
     throw new ConfigError(`${SOCKET_UNIT_FILE} would keep the port open; disable and remove it first`);
   }
-  const { kubeconfig, runtimeSocket } = findKubelet();
+  const { kubeconfig } = findKubelet();
   const status = await statusAt(controlSocket);
   const listen = status?.listen.map(endpointOf) ?? record.listen;
 
@@ -119,7 +119,7 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
   if (isEdited) context.say(`Keeping ${config.file}, which isn't all install's work.`);
   const ownsLink = record.programs.includes(dirname(dirname(linkTarget(COMMAND_LINK) ?? '')));
   const removals: Step[] = [
-    ...removeKeeperSteps(),
+    ...releaseSteps(),
     ...(holderPids().length > 0 ? [{ title: 'stop the temporary balancer', apply: stopHolders }] : []),
     ...(runner === UNIT_FILE ? unitStep(UNIT, undefined) : fileStep(runner, undefined)),
     { title: 'wait for apilb to stop', apply: () => waitFor('apilb to stop', isStopped, context.timeoutMs) },
@@ -129,7 +129,7 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
       ? [remove(`"${hosts.line}" from ${hosts.file}`, () => removeLine(hosts.file, hosts.line))]
       : []),
     ...(config && !isEdited ? fileStep(config.file, undefined) : []),
-    ...record.images.map((image) => remove(image, () => new Containerd(runtimeSocket).remove(image))),
+    ...record.images.map((image) => remove(image, () => removeImage(image, record.storeTool))),
     ...(ownsLink ? linkStep(COMMAND_LINK, record.link) : []),
     ...[...record.stateDirs, ...record.programs].map((path) => remove(path, () => removeTree(path))),
     ...record.folders

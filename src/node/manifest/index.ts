@@ -119,7 +119,8 @@ function interceptor(settings: PodSettings): object[] {
 }
 
 /** The flags of `apilb run` that are the same in the pod and on the host. */
-export function servingFlags({ listen, intercept, admin, only, api }: PodSettings): string[] {
+export function servingFlags(settings: PodSettings): string[] {
+  const { listen, intercept, admin, only, api, minProbeInterval } = settings;
   return [
     ...listen.map((at) => `--listen=${at.service ? `${at.service}=` : ''}${formatEndpoint(at)}`),
     // The intercept container adds this address to the host later.
@@ -127,6 +128,7 @@ export function servingFlags({ listen, intercept, admin, only, api }: PodSetting
     `--admin-listen=${formatEndpoint(admin)}`,
     ...only.map((name) => `--only=${name}`),
     ...(api === undefined ? [] : [`--api=${api}`]),
+    ...(minProbeInterval === undefined ? [] : [`--min-probe-interval=${minProbeInterval}`]),
   ];
 }
 

@@ -18,7 +18,7 @@ const KUBECONFIG_DIR = '/run/apilb-kubeconfig';
 /** Holds the cluster's CA key, which a pod that runs as root could read. */
 const CLUSTER_PKI_DIR = '/etc/kubernetes/pki';
 /** Keys and the container runtime's socket, which would give a pod that runs as root the whole node. */
-const ROOT_ONLY = [CLUSTER_PKI_DIR, '/run/containerd', '/var/run/containerd'];
+const ROOT_ONLY = [CLUSTER_PKI_DIR, '/run/containerd', '/var/run/containerd', '/run/crio', '/var/run/crio'];
 /** Paths that the container needs. A folder of the node's must not be mounted over them. */
 const CONTAINER_PATHS = [
   ...['/bin', '/dev', '/etc/hosts', '/lib', '/proc', '/sys', '/usr/bin', '/usr/lib'],
@@ -72,8 +72,6 @@ export function pathFlags({ configDir, configName, hostsFile, resolvConf, kubele
     `--hosts-file=${HOST_ROOT}${hostsFile}`,
     `--resolv-conf=${HOST_ROOT}${resolvConf}`,
     `--state-dir=${STATE_DIR}`,
-    `--control-socket=${STATE_DIR}/control.sock`,
-    `--cache-file=${STATE_DIR}/masters.json`,
     ...(kubelet ? [`--kubeconfig=${KUBECONFIG_DIR}/kubeconfig`] : []),
   ];
 }

@@ -61,6 +61,7 @@ export function flagsOfArgs(args: readonly string[]): ManifestFlags {
     resolvConf: onNode('--resolv-conf'),
     only: only.length > 0 ? only : undefined,
     api: flagValue(args, '--api'),
+    minProbeInterval: flagValue(args, '--min-probe-interval'),
   };
 }
 

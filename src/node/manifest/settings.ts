@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { posix } from 'node:path';
 import { DEFAULT_LISTEN_PORT, parseListen } from '../../config/address.ts';
+import { formatDuration, MAX_DURATION_MS, parseDuration } from '../../config/duration.ts';
 import { ConfigError, show } from '../../config/error.ts';
 import { canonicalIp, covers, type Endpoint, formatEndpoint } from '../../base/endpoint.ts';
 import { interceptAddress } from '../intercept/rules.ts';
@@ -21,7 +22,7 @@ export interface ManifestFlags {
   hostsFile?: string;
   resolvConf?: string;
   stateDir?: string;
-  cacheDir?: string;
+  minProbeInterval?: string;
   intercept?: string;
   memory?: string;
   asRoot?: boolean;
@@ -69,6 +70,7 @@ export interface PodSettings {
   readonly hostsFile: string;
   readonly resolvConf: string;
   readonly stateDir: string;
+  readonly minProbeInterval?: string;
   readonly intercept?: Intercept;
   readonly memoryMiB: number;
   /** The kubelet's key can be read only by its owner, so `kubelet` implies this. */
@@ -119,7 +121,8 @@ export function podSettings(flags: ManifestFlags): PodSettings {
     standby,
     hostsFile: nodePath('--hosts-file', flags.hostsFile ?? '/etc/hosts'),
     resolvConf: nodePath('--resolv-conf', flags.resolvConf ?? '/etc/resolv.conf'),
-    stateDir: stateDir(flags),
+    stateDir: nodePath('--state-dir', flags.stateDir ?? STATE_DIR),
+    minProbeInterval: minProbeInterval(flags.minProbeInterval),
     intercept: flags.intercept === undefined ? undefined : intercept(flags.intercept, listen),
     memoryMiB: mebibytes(flags.memory ?? `${MIN_MEMORY_MIB}Mi`),
     asRoot: Boolean(flags.asRoot) || Boolean(flags.kubeletCert),
@@ -147,10 +150,11 @@ function nodePath(flag: string, path: string): string {
   return posix.resolve(path);
 }
 
-function stateDir({ stateDir, cacheDir }: ManifestFlags): string {
-  if (cacheDir === undefined) return nodePath('--state-dir', stateDir ?? STATE_DIR);
-  if (stateDir === undefined) return nodePath('--cache-dir', cacheDir);
-  throw new ConfigError('--cache-dir is the earlier name of --state-dir; give only one');
+function minProbeInterval(text: string | undefined): string | undefined {
+  if (text === undefined) return undefined;
+  const ms = parseDuration(text) ?? 0;
+  if (ms > 0 && ms <= MAX_DURATION_MS) return formatDuration(ms);
+  throw new ConfigError(`--min-probe-interval: expected a duration with a unit, like 5s, got ${show(text)}`);
 }
 
 function configName(name: string): string {

@@ -7,9 +7,10 @@ let [longest, hasOpened, closedAt] = [0, false, undefined];
 process.stdin.resume();
 while (!process.stdin.readableEnded && performance.now() < 300_000) {
   const socket = connect(Number(process.argv[2]), '127.0.0.1');
+  // With no master, the balancer may reset a connection before this has seen it open.
   const isOpen = await once(socket, 'connect').then(
     () => true,
-    () => false,
+    ({ code }) => code !== 'ECONNREFUSED',
   );
   socket.destroy();
   if (closedAt !== undefined) longest = Math.max(longest, performance.now() - closedAt);

@@ -1,11 +1,11 @@
 import { isIP } from 'node:net';
-import type { Endpoint } from '../../base/endpoint.ts';
-import { parseTarget } from '../../config/address.ts';
-import { ConfigError, show } from '../../config/error.ts';
-import type { ConfigFlags } from '../../importers/load.ts';
-import { createLog } from '../../log/logger.ts';
-import { FIND_SERVICE_IP, runIntercept, undoIntercept } from '../../node/intercept/interceptor.ts';
-import { locateStatus } from '../../remote/locate.ts';
+import type { Endpoint } from '../base/endpoint.ts';
+import { parseTarget } from '../config/address.ts';
+import { ConfigError, show } from '../config/error.ts';
+import type { ConfigFlags } from '../importers/load.ts';
+import { createLog } from '../log/logger.ts';
+import { FIND_SERVICE_IP, runIntercept, undoIntercept } from '../node/intercept/interceptor.ts';
+import { locateStatus } from '../remote/locate.ts';
 
 const SERVICE_PORT = 443;
 

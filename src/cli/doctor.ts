@@ -1,7 +1,7 @@
-import type { Finding } from '../../doctor/finding.ts';
-import { examineNode } from '../../doctor/index.ts';
-import type { ConfigFlags } from '../../importers/load.ts';
-import { harmless, painter } from '../../log/terminal.ts';
+import type { Finding } from '../doctor/finding.ts';
+import { examineNode } from '../doctor/index.ts';
+import type { ConfigFlags } from '../importers/load.ts';
+import { harmless, painter } from '../log/terminal.ts';
 
 const COLOURS = { ok: 'green', warning: 'yellow', error: 'red' } as const;
 const LEVEL_WIDTH = 9;
