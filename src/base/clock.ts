@@ -19,7 +19,9 @@ export const systemClock: Clock = {
   },
 };
 
-const BEAT_MS = 250;
+/** A timer that is later than this shows that the process has stood still. */
+const LATE_MS = 50;
+/** Nothing tells when a stall began, so this much of the time around it counts. */
 const LONGEST_STEP_MS = 350;
 
 /**
@@ -28,40 +30,49 @@ const LONGEST_STEP_MS = 350;
  */
 export class SteadyClock implements Clock {
   readonly #inner: Clock;
+  /** When each pending timer is due, on the inner clock. */
+  readonly #due = new Map<Timer, number>();
   #lostMs = 0;
   #seenAt: number;
-  #beat: Timer | undefined;
 
   constructor(inner: Clock) {
     this.#inner = inner;
     this.#seenAt = inner.now();
-    const beat = (): void => {
-      this.now();
-      this.#beat = inner.after(BEAT_MS, beat);
-    };
-    beat();
   }
 
   now(): number {
     const now = this.#inner.now();
-    this.#lostMs += Math.max(now - this.#seenAt - LONGEST_STEP_MS, 0);
+    const stepMs = now - this.#seenAt;
+    if (stepMs > LONGEST_STEP_MS && this.#isLate(now)) this.#lostMs += stepMs - LONGEST_STEP_MS;
     this.#seenAt = now;
     return now - this.#lostMs;
   }
 
   after(ms: number, callback: () => void): Timer {
     const dueAt = this.now() + ms;
+    const wait = (leftMs: number): Timer => {
+      const inner = this.#inner.after(leftMs, fire);
+      this.#due.set(inner, this.#seenAt + leftMs);
+      return inner;
+    };
     const fire = (): void => {
       const leftMs = dueAt - this.now();
-      if (leftMs > 1) timer = this.#inner.after(leftMs, fire);
+      this.#due.delete(timer);
+      if (leftMs > 1) timer = wait(leftMs);
       else callback();
     };
-    let timer = this.#inner.after(ms, fire);
-    return { cancel: () => timer.cancel() };
+    let timer = wait(ms);
+    return {
+      cancel: () => {
+        this.#due.delete(timer);
+        timer.cancel();
+      },
+    };
   }
 
-  close(): void {
-    this.#beat?.cancel();
+  #isLate(now: number): boolean {
+    for (const dueAt of this.#due.values()) if (now - dueAt > LATE_MS) return true;
+    return false;
   }
 }
 

@@ -224,7 +224,6 @@ export class Balancer {
       this.#admin.close();
       this.#memory.close();
       this.#transport.engine.close();
-      this.#clock.close();
       await this.#dir?.flush();
     }));
   }

@@ -198,7 +198,6 @@ function play(plan, seed, seen) {
   assert.equal(world.proxy.connections, world.clients.filter((link) => !link.reason).length);
   world.proxy.destroy();
   world.pool.close();
-  world.clock.close();
   assert.equal(world.run(10_000).time.pending, 0, 'a timer was left running');
 }
 
