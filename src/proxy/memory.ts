@@ -17,7 +17,8 @@ const KERNEL_BYTES_PER_LINK = 8.5 * KIB;
 /** Of the budget. The rest is for a crowd that arrives while paused readers hold the pool. */
 const POOL_SHARE = 0.8;
 
-/** Between checks: while much of the pool is granted, and while any is. */
+/** Between checks: while buffers hold more than the pool, while much of it is granted, and while any is. */
+const FULL_MS = 20;
 const BUSY_MS = 100;
 const CALM_MS = 1000;
 const BUSY_SHARE = 1 / 4;
@@ -99,14 +100,15 @@ export class MemoryBudget {
     const fresh = this.#updateUse();
     const use = this.#use;
     this.#budgetBytes = budgetFor(use, grants.links);
-    const poolBytes = this.#budgetBytes * POOL_SHARE;
-    const grantedBytes = grants.resize(poolBytes, this.#check);
-
     if (fresh && use && use.socketBytes > this.#budgetBytes)
       this.#shedBytes(grants.measure(), use.socketBytes - this.#budgetBytes);
+
+    // After the resets, so that growth is counted from what they leave.
+    const poolBytes = this.#budgetBytes * POOL_SHARE;
+    const grantedBytes = grants.resize(poolBytes, this.#check);
     if (grantedBytes === 0 || now - this.#surveyedAt >= SURVEY_MS) this.#survey(grants.measure(), now);
     const restMs = grantedBytes > poolBytes * BUSY_SHARE ? BUSY_MS : grantedBytes > 0 ? CALM_MS : SURVEY_MS;
-    this.#timer = this.#clock.after(restMs, this.#check);
+    this.#timer = this.#clock.after((use?.socketBytes ?? 0) > poolBytes ? FULL_MS : restMs, this.#check);
   };
 
   /** With no descriptor free, the last reading has to serve. */

@@ -85,6 +85,14 @@ await t.test('past the budget, whoever has taken nothing for longest is reset, a
   t.same(fates(), ['shed', 'shed', 'shed', undefined], 'a reader that keeps up is never reset');
 });
 
+await t.test('buffers that are near the budget are caught soon after they pass it', async (t) => {
+  const { clock, flows, fates } = watchFlows(t, ...PAUSED);
+  clock.advance(1010);
+  flows[3].bytes += 8 * MIB;
+  clock.advance(20);
+  t.same(fates(), [undefined, 'shed', undefined, undefined]);
+});
+
 await t.test("buffers that the limit doesn't count are reset only past 512 MiB", async (t) => {
   const { clock, flows, cgroup, fates } = watchFlows(t, ...PAUSED);
   Object.assign(cgroup, { countsSockets: false, leftBytes: 0 });
