@@ -17,7 +17,7 @@ const definition = {
       '--subjects',
       'what to measure',
       [...PROXIES, 'direct'],
-      ['splice', 'haproxy', 'haproxy-splice', 'nginx'],
+      ['splice', 'haproxy', 'haproxy-splice', 'nginx', 'nginx-256k', 'direct'],
     ),
     numberOption('--rounds', 'rounds', 7),
     numberOption('--seconds', 'length of a round', 0.6, { fraction: true }),
