@@ -100,7 +100,7 @@ await t.test('the growth of grants is reported once', async (t) => {
 });
 
 await t.test('many downloads move only a little in each round, and all get turns', async (t) => {
-  const open = () => new SpliceEngine(undefined, { ...TUNING, turnMs: 0, pipeBytes: 64 * KIB });
+  const open = () => new SpliceEngine(undefined, { ...TUNING, stayMs: 0, pipeBytes: 64 * KIB });
   const { pairs, meter } = await rigWithPool(t, 256 * MIB, open);
   const crowd = await pairs(40);
   for (const { client } of crowd) client.resume();

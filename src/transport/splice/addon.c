@@ -22,30 +22,27 @@ static void dispatch(Engine *engine) {
 }
 
 // Our epoll set sits inside libuv's, so each wake-up costs two more system calls than it need. Under
-// steady traffic the next report is awaited here instead, for a short turn. A wait that ends empty
-// has only delayed the rest of the process, so it makes the next attempt rarer.
+// steady traffic the next reports are awaited here instead, until a timer goes off. A stay that ends in
+// silence has only delayed the rest of the process, so it makes the next one rarer.
 static void on_ready(uv_poll_t *poll, int status, int events) {
   (void)status, (void)events;
   Engine *engine = poll->data;
   Relay *relay = &engine->relay;
-  uint64_t started_ns = uv_hrtime();
-  engine->quick_wakeups = started_ns - engine->last_wakeup_ns < HOT_GAP_NS ? engine->quick_wakeups + 1 : 0;
-  bool hot = engine->quick_wakeups >= engine->hot_after;
-
-  for (int timeout_ms = 0;; timeout_ms = relay->tuning.linger_ms) {
-    int reports = relay_poll(relay, timeout_ms);
+  bool stays = engine->quick_wakeups >= engine->hot_after && relay_start_timer(relay, relay->tuning.stay_ms);
+  uint64_t gap_ns;
+  int timeout_ms = 0;
+  do {
+    relay_poll(relay, timeout_ms);
+    gap_ns = relay->now_ns - engine->last_wakeup_ns;
+    engine->last_wakeup_ns = relay->now_ns;
     if (relay->event_count) dispatch(engine);
-    engine->last_wakeup_ns = uv_hrtime();
-    if (engine->closing || !hot) return;
-    if (reports <= 0) {
-      engine->quick_wakeups = 0;
-      if (engine->hot_after < MAX_BACKOFF) engine->hot_after *= 2;
-      return;
-    }
-    if (engine->last_wakeup_ns - started_ns < (uint64_t)relay->tuning.turn_ms * 1000000) continue;
-    if (engine->hot_after > HOT_WAKEUPS) engine->hot_after /= 2;
-    return;
-  }
+    timeout_ms = -1;
+  } while (relay->timer_runs && !engine->closing);
+
+  bool quick = gap_ns < HOT_GAP_NS;
+  engine->quick_wakeups = quick ? engine->quick_wakeups + 1 : 0;
+  if (stays && quick) engine->hot_after = MAX(engine->hot_after / 2, HOT_WAKEUPS);
+  else if (stays) engine->hot_after = MIN(engine->hot_after * 2, MAX_BACKOFF);
 }
 
 static void on_closed(uv_handle_t *handle) {
@@ -123,8 +120,7 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"keepaliveIdleS", &tuning->keepalive_idle_s},
       {"keepaliveIntervalS", &tuning->keepalive_interval_s},
       {"keepaliveCount", &tuning->keepalive_count},
-      {"lingerMs", &tuning->linger_ms},
-      {"turnMs", &tuning->turn_ms},
+      {"stayMs", &tuning->stay_ms},
   };
   for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
     napi_value value;

@@ -48,9 +48,7 @@ export const TUNING = {
   keepaliveCount: 4,
 
   /** Under steady traffic, how long to wait for more before going back to Node's event loop. */
-  lingerMs: 5,
-  /** And how long to stay away from it at most, besides that wait. */
-  turnMs: 4,
+  stayMs: 5,
 };
 
 export type Tuning = typeof TUNING;

@@ -153,8 +153,7 @@ size_t flow_pump(Relay *relay, Link *link, int from, bool has_turn) {
     }
     moved += move_once(relay, link, from);
     flush(relay, link, from);
-    int step = MIN(relay->tuning.copy_bytes, grant_step(relay, source));
-    if (source->written - source->grant.written >= (uint64_t)step) grant_update(relay, link, from);
+    if (grant_is_stale(relay, source)) grant_update(relay, link, from);
   }
   source->backlogged = source->readable || source->held;
   // Its last read may have grown a buffer, which now fills with no further read to notice it.

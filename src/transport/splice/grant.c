@@ -119,6 +119,14 @@ void grant_update(Relay *relay, Link *link, int from) {
   grant->updated_ms = relay->now_ms;
 }
 
+// Whether it has moved enough to need an update, which costs two system calls. While the pool has plenty, that
+// is as much as the kernel wants to see moved before it grows a buffer.
+bool grant_is_stale(const Relay *relay, const Side *source) {
+  int step = MIN(relay->tuning.copy_bytes, grant_step(relay, source));
+  if (source->grant.bytes && !is_tight(relay, 0)) step = MAX(step, source->grant.buffer / 4);
+  return source->written - source->grant.written >= (uint64_t)step;
+}
+
 // How much to read at once. What the reader doesn't take of it has to be held.
 int grant_step(const Relay *relay, const Side *source) {
   int buffer = source->grant.buffer ? source->grant.buffer : relay->tuning.usual_buffer_bytes;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,6 +14,12 @@
 // The serial exposes stale reports: a closed socket stays in the set while a forked child has it.
 #define TAG(serial, low) ((uint64_t)(serial) << 32 | (uint32_t)(low))
 #define WAKE_TAG TAG(0, UINT32_MAX)
+#define TIMER_TAG TAG(0, UINT32_MAX - 1)
+
+static bool watch_own(Relay *relay, int fd, uint64_t tag) {
+  struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.u64 = tag};
+  return fd >= 0 && !epoll_ctl(relay->epoll, EPOLL_CTL_ADD, fd, &event);
+}
 
 int relay_open(Relay *relay) {
   relay->epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -23,8 +30,9 @@ int relay_open(Relay *relay) {
   relay->pool = relay->alarm_at = INT64_MAX / 2;
   for (int i = 0; i < MAX_PIPES; i++) relay->pipes[i] = (Pipe){.out = -1, .in = -1};
   relay->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  struct epoll_event wake = {.events = EPOLLIN | EPOLLET, .data.u64 = WAKE_TAG};
-  if (relay->buffer && relay->wake_fd >= 0 && !epoll_ctl(relay->epoll, EPOLL_CTL_ADD, relay->wake_fd, &wake))
+  relay->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+  if (relay->buffer && watch_own(relay, relay->wake_fd, WAKE_TAG) &&
+      watch_own(relay, relay->timer_fd, TIMER_TAG))
     return 0;
   int error = relay->buffer ? -errno : -ENOMEM;
   relay_close(relay);
@@ -40,6 +48,7 @@ void relay_close(Relay *relay) {
   pipes_close(relay);
   if (relay->reserve_fd >= 0) close(relay->reserve_fd);
   if (relay->wake_fd >= 0) close(relay->wake_fd);
+  if (relay->timer_fd >= 0) close(relay->timer_fd);
   close(relay->epoll);
   free(relay->buffer);
   free(relay->links);
@@ -97,21 +106,30 @@ void relay_disown(Relay *relay, int fd) {
 void relay_tick(Relay *relay) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  relay->now_ms = (uint64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+  relay->now_ns = (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+  relay->now_ms = relay->now_ns / 1000000;
 }
 
-// Handles one batch of reports and a few turns, and returns how many reports there were. No report or
-// turn emits more than ACCEPT_BURST events, so the queue holds them all.
-int relay_poll(Relay *relay, int timeout_ms) {
+// It ends a wait in relay_poll. One timer for many waits is cheaper than a timeout on each.
+bool relay_start_timer(Relay *relay, int ms) {
+  struct itimerspec once = {.it_value.tv_nsec = ms * 1000000L};
+  return relay->timer_runs = ms > 0 && !timerfd_settime(relay->timer_fd, 0, &once, NULL);
+}
+
+// Handles one batch of reports and a few turns. No report or turn emits more than ACCEPT_BURST events,
+// so the queue holds them all.
+void relay_poll(Relay *relay, int timeout_ms) {
   struct epoll_event reports[BATCH];
   int count = epoll_wait(relay->epoll, reports, BATCH, timeout_ms);
   relay_tick(relay);
   relay->event_count = 0;
   relay->batches++;
+  if (count < 0) relay->timer_runs = false;
 
   for (int i = 0; i < count; i++) {
     uint32_t serial = reports[i].data.u64 >> 32, low = (uint32_t)reports[i].data.u64;
-    if (reports[i].data.u64 == WAKE_TAG) continue;
+    if (reports[i].data.u64 == TIMER_TAG) relay->timer_runs = false;
+    if (reports[i].data.u64 == TIMER_TAG || reports[i].data.u64 == WAKE_TAG) continue;
     if (serial == 0) {
       if (low & 1) relay_emit(relay, EV_READY, low >> 1, 0);
       else listener_ready(relay, (int)(low >> 1), count == BATCH);
@@ -125,7 +143,6 @@ int relay_poll(Relay *relay, int timeout_ms) {
     relay->alarm_at = INT64_MAX;
     relay_emit(relay, EV_ALARM, 0, 0);
   }
-  return count;
 }
 
 void relay_emit(Relay *relay, int type, uint32_t id, int detail) {

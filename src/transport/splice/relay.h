@@ -50,7 +50,7 @@ typedef struct {
   int crowd_part, unread_bytes, alarm_bytes;
   int pipe_bytes, least_pipe_bytes, pipes, pipe_patience_ms;
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;
-  int linger_ms, turn_ms;
+  int stay_ms;
 } Tuning;
 
 typedef union {
@@ -129,8 +129,9 @@ typedef struct Link {
 
 typedef struct {
   Tuning tuning;
-  int epoll, reserve_fd, wake_fd;
-  uint64_t now_ms, batches, last_accept_batch;
+  int epoll, reserve_fd, wake_fd, timer_fd;
+  bool timer_runs;
+  uint64_t now_ns, now_ms, batches, last_accept_batch;
   int64_t pool, granted; // bytes
   int64_t alarm_at;      // EV_ALARM comes when `granted` passes this
   bool can_unlock;       // whether a socket buffer that has been set can be given back to the kernel
@@ -156,7 +157,8 @@ typedef struct {
 int relay_open(Relay *relay);
 void relay_close(Relay *relay);
 void relay_tick(Relay *relay);
-int relay_poll(Relay *relay, int timeout_ms);
+bool relay_start_timer(Relay *relay, int ms);
+void relay_poll(Relay *relay, int timeout_ms);
 int relay_watch(Relay *relay, int operation, const Link *link, int side);
 int relay_watch_listener(Relay *relay, int fd);
 int relay_watch_channel(Relay *relay, int fd);
@@ -202,6 +204,7 @@ size_t flows_measure(Relay *relay, Sample *samples, size_t most);
 // grant.c
 void grant_prepare_dial(const Relay *relay, Side *backend);
 void grant_update(Relay *relay, Link *link, int from);
+bool grant_is_stale(const Relay *relay, const Side *source);
 int grant_step(const Relay *relay, const Side *source);
 bool grant_is_small(const Relay *relay, const Side *source);
 void grant_shrink(Relay *relay, Side *source, int most);
