@@ -1,7 +1,6 @@
 // The address at which pods' connections arrive.
 import { isIPv6 } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { errorCode } from '../../base/errors.ts';
 import { ipToBytes } from '../../base/ip-bytes.ts';
 import {
   attribute,
@@ -13,7 +12,15 @@ import {
   NLM_F_CREATE,
   NLM_F_REPLACE,
   request,
-} from './netlink.ts';
+} from '../../transport/netlink/netlink.ts';
+import {
+  localRoute,
+  remove,
+  RT_SCOPE_HOST,
+  RTA_DST,
+  RTM,
+  RTN_LOCAL,
+} from '../../transport/netlink/routes.ts';
 
 /**
  * No cloud, CNI or NodeLocal DNS is known to use these. IPv6's link-local addresses can't be reached from another
@@ -21,48 +28,14 @@ import {
  */
 export const INTERCEPT_ADDRESSES = ['169.254.164.43', 'fd61:7069:6c62::6443'] as const;
 
-// From linux/rtnetlink.h and linux/if_addr.h.
-const RTM = { NEWADDR: 20, DELADDR: 21, NEWROUTE: 24, DELROUTE: 25, GETROUTE: 26 };
-const [IFA_LOCAL, RTA_DST, RTA_OIF] = [2, 1, 4];
-const [RT_TABLE_LOCAL, RTPROT_STATIC, RT_SCOPE_HOST, RTN_LOCAL] = [255, 4, 254, 2];
+// From linux/if_addr.h and linux/rtnetlink.h.
+const IFA_LOCAL = 2;
 const RTM_TYPE_OFFSET = 7;
-/** It isn't there, or this host has no IPv6. */
-const ABSENT = ['EADDRNOTAVAIL', 'ESRCH', 'ENXIO', 'EOPNOTSUPP', 'ENOTSUP', 'EAFNOSUPPORT'];
 
 function onLoopback(type: number, flags: number, address: string): Buffer {
   const bytes = ipToBytes(address);
   const header = Buffer.of(familyOf(address), bytes.length * 8, 0, RT_SCOPE_HOST);
   return message(type, flags, header, hostOrder32(LOOPBACK_INDEX), attribute(IFA_LOCAL, bytes));
-}
-
-function localRoute(type: number, flags: number, address: string): Buffer {
-  const bytes = ipToBytes(address);
-  const header = Buffer.of(
-    familyOf(address),
-    bytes.length * 8,
-    0,
-    0,
-    RT_TABLE_LOCAL,
-    RTPROT_STATIC,
-    RT_SCOPE_HOST,
-    RTN_LOCAL,
-  );
-  return message(
-    type,
-    flags,
-    header,
-    hostOrder32(0),
-    attribute(RTA_DST, bytes),
-    attribute(RTA_OIF, hostOrder32(LOOPBACK_INDEX)),
-  );
-}
-
-function remove(address: string, deletion: Buffer): void {
-  try {
-    request(NETLINK_ROUTE, `removing ${address}`, deletion);
-  } catch (error) {
-    if (!ABSENT.includes(errorCode(error))) throw error;
-  }
 }
 
 /** Whether the kernel delivers what is sent to `address` to this host. It needs no privilege. */

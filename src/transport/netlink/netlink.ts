@@ -3,11 +3,13 @@
 import { closeSync, readSync, writeSync } from 'node:fs';
 import { isIPv6 } from 'node:net';
 import { errorCode } from '../../base/errors.ts';
-import { checked, loadAddon } from '../../transport/splice/addon.ts';
+import { checked, loadAddon } from '../splice/addon.ts';
 
 export const NETLINK_ROUTE = 0;
 export const NETLINK_NETFILTER = 12;
 export const NLM_F_REPLACE = 0x100;
+export const NLM_F_EXCL = 0x200;
+export const NLM_F_DUMP = 0x300;
 export const NLM_F_CREATE = 0x400;
 export const NLM_F_APPEND = 0x800;
 const NLM_F_REQUEST = 1;
@@ -21,7 +23,7 @@ export const LOOPBACK_INDEX = 1;
 export type Value = string | number | Buffer | readonly Buffer[];
 
 export const hostOrder32 = (value: number): Buffer => Buffer.from(Uint32Array.of(value).buffer);
-const hostOrder16 = (value: number): Buffer => Buffer.from(Uint16Array.of(value).buffer);
+export const hostOrder16 = (value: number): Buffer => Buffer.from(Uint16Array.of(value).buffer);
 
 export function networkOrder(value: number, bytes: number): Buffer {
   const buffer = Buffer.alloc(8);
