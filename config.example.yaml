@@ -32,6 +32,8 @@ whenAllDown: reset # or refuse: stop listening while no master accepts connectio
 freeBind: false # listen on an address that this host doesn't have yet
 
 # allow: [10.0.0.0/8] # who may connect; loopback always may. Without this key, anyone
+# acceptProxy: [192.0.2.0/28] # outer balancers, whose connections begin with a PROXY header
+# clientAddress: keep # on a master: its audit log shows the real client. Needs CAP_NET_ADMIN
 # maxConnections: 20000 # the default, which is lowered quietly to fit the process's limits
 maxConnectionsPerClient: off # by source address; loopback is exempt
 
@@ -99,6 +101,7 @@ admin:
 log:
   level: info
   connections: false # a line for each connection when it ends
+  clients: true # lines for connections from other hosts, to match them to the audit log
 
 # More ports of the same masters. A service can set its own backends, balance, timeouts, allow and limits.
 # services:

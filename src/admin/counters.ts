@@ -68,6 +68,8 @@ export class ServiceCounters {
     'shed',
     'denied',
     'client_limit',
+    'bad_proxy_header',
+    'proxy_header_timeout',
   ]);
   readonly #backends = new Map<string, BackendCounters>();
   readonly #histograms: Histograms;

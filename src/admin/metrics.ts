@@ -129,6 +129,17 @@ const PROCESS_SERIES: Series<Snapshot>[] = [
     'Log lines dropped because the output was slow or failing.',
     ({ lostLogLines }) => lostLogLines,
   ),
+  counter(
+    'apilb_client_log_lines_left_out_total',
+    'Lines of log.clients that were not written, because there were too many.',
+    ({ status }) => status.clientLinesLeftOut,
+  ),
+  counter(
+    'apilb_client_address_total{outcome}',
+    "With clientAddress: keep, connections from other hosts, by whether the master saw the client's address (kept) or why not.",
+    ({ status: { clientAddress: of } }) =>
+      of ? by('outcome', new Map(Object.entries({ kept: of.kept, ...of.notKept }))) : [],
+  ),
   counter('process_cpu_seconds_total', 'User and system CPU time.', () => {
     const { user, system } = process.cpuUsage();
     return (user + system) / 1e6;

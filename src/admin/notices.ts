@@ -1,5 +1,6 @@
 // What a status has to tell beyond the state of each master.
 import { type BackendStatus, isUsable } from '../model/backend.ts';
+import { describeNotKept } from '../model/client-address.ts';
 import type { Status } from '../model/status.ts';
 import { count, formatClock, formatTime } from './format.ts';
 
@@ -93,6 +94,23 @@ function* runtimeNotices(status: Status, now: number): Generator<Notice> {
   if (spliceDegraded) yield { tone: 'warn', text: 'Splicing is degraded', detail: spliceDegraded };
 }
 
+function* addressNotices({ clientAddress }: Status): Generator<Notice> {
+  if (!clientAddress) return;
+  const { problem, kept, notKept } = clientAddress;
+  // A worker may share the masters' config, and have no client from another host.
+  if (problem && (problem.reason !== 'no_local_master' || notKept.no_local_master > 0)) {
+    const text = "Clients' addresses are not being kept, so audit logs show this host's";
+    yield { tone: 'warn', text, detail: problem.detail };
+  }
+  const missed = describeNotKept(clientAddress);
+  if (missed.length > 0)
+    yield {
+      tone: 'info',
+      text: `Of ${count(kept + Object.values(notKept).reduce((sum, each) => sum + each), 'connection')} from other hosts, ${kept} kept the client's address`,
+      detail: missed.join('\n'),
+    };
+}
+
 function* lifeCycleNotices(status: Status, now: number): Generator<Notice> {
   const { abandoned, handingOver, standbys, stateDir, stateDirHung, services } = status;
   for (const { address, at } of abandoned) {
@@ -118,7 +136,7 @@ function* lifeCycleNotices(status: Status, now: number): Generator<Notice> {
 
 /** `now` is Unix time in milliseconds. */
 export function noticesOf(status: Status, now: number): Notice[] {
-  return [configNotices, credentialNotices, runtimeNotices, lifeCycleNotices].flatMap((kind) => [
-    ...kind(status, now),
-  ]);
+  return [configNotices, credentialNotices, runtimeNotices, addressNotices, lifeCycleNotices].flatMap(
+    (kind) => [...kind(status, now)],
+  );
 }

@@ -196,6 +196,11 @@ const log = section('Logs go to standard output.', {
     'The least severe level that is logged.',
   ),
   connections: setting(is.boolean, false, 'Log one line for each connection when it ends.'),
+  clients: setting(
+    is.boolean,
+    true,
+    'Log when each connection from another host is answered and when it ends, to match it to the audit log. Limited to 10 lines a second, after a burst.',
+  ),
 });
 
 /** What a service takes from the top level unless it sets its own. */
@@ -236,6 +241,11 @@ export const policy = {
       MAX_RANGES,
       'Who may connect. Loopback always may. Unset: anyone. `[]`: only loopback.',
     ),
+  ),
+  acceptProxy: list(
+    required(is.cidr, 'One range.'),
+    MAX_RANGES,
+    "Outer balancers. Their connections begin with a PROXY header, which gives the client's address.",
   ),
   maxConnections: setting(
     is.integer(1, 1_000_000_000),
@@ -293,6 +303,11 @@ export const settings = {
   ),
   backendPort: setting(is.port, 6443, 'The port of each backend that names none.'),
   ...policy,
+  clientAddress: setting(
+    is.oneOf('hide', 'keep'),
+    'hide',
+    "`keep` sends clients from other hosts to this host's apiserver, from their own address, so that its audit log names them. It needs CAP_NET_ADMIN.",
+  ),
   engine: setting(
     is.oneOf('auto', 'splice', 'stream'),
     'auto',

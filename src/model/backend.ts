@@ -66,6 +66,8 @@ export interface BackendStatus {
 /** An open client connection. */
 export interface ConnectionStatus {
   client: string | null;
+  /** The outer balancer whose PROXY header named the client. */
+  via?: string;
   backend: string | null;
   /** The master's end of the connection to it, and ours, which is what its audit log shows. */
   address: string | null;

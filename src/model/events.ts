@@ -20,6 +20,9 @@ export const CLOSE_REASONS = {
   shed_memory: 'Buffers had used up the memory budget, and its reader had taken nothing for longest.',
   denied: 'Its client is not in `allow`.',
   client_limit: 'Its client was at `maxConnectionsPerClient`.',
+  bad_proxy_header: 'It came from `acceptProxy`, and its PROXY header was missing, malformed or too long.',
+  proxy_header_timeout:
+    'It came from `acceptProxy`, and had no whole PROXY header within `timeouts.handshake`.',
   shutdown: 'The balancer stopped.',
 } as const;
 

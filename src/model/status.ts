@@ -1,4 +1,5 @@
 import type { BackendStatus } from './backend.ts';
+import type { ClientAddressStatus } from './client-address.ts';
 import type { CredentialsStatus } from './credentials.ts';
 import type { DiscoveryStatus, UnresolvedName } from './discovery.ts';
 import type { MemoryStatus } from './meter.ts';
@@ -88,6 +89,10 @@ export interface Status extends Omit<ServiceStatus, 'name'> {
   admin: string | null;
   /** The entries of `services`. */
   services: ServiceStatus[];
+  /** Null unless `clientAddress` is `keep`. */
+  clientAddress: ClientAddressStatus | null;
+  /** Lines of `log.clients` that were not written, because there were too many. */
+  clientLinesLeftOut: number;
   memory: MemoryStatus;
   discovery: DiscoveryStatus[];
   /** Of every service. */

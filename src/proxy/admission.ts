@@ -1,9 +1,8 @@
-import { BlockList } from 'node:net';
 import type { Link } from '../transport/transport.ts';
+import { Ranges } from './ranges.ts';
 
 /** The part of the limit that only loopback clients may use, so that outsiders can't starve the kubelet. */
 const LOOPBACK_SHARE = 0.1;
-const MAX_VERDICTS = 1024;
 
 export type Refusal = 'denied' | 'client_limit' | 'shed';
 
@@ -11,25 +10,23 @@ export interface AdmissionRules {
   readonly limit: number;
   /** CIDRs. Absent: anyone may connect. */
   readonly allow?: readonly string[] | undefined;
+  /** CIDRs of the outer balancers, whose connections begin with a PROXY header. */
+  readonly acceptProxy?: readonly string[] | undefined;
   readonly maxConnectionsPerClient: number;
   /** How many more connections the whole process can hold for this service. */
   readonly room?: () => number;
 }
 
-const familyOf = (address: string): 'ipv4' | 'ipv6' => (address.includes(':') ? 'ipv6' : 'ipv4');
-
 /** Empty for a client that was gone before its address could be read. */
-function addressOf(link: Link): string {
+export function addressOf(link: Link): string {
   return link.clientAddress()?.host.split('%', 1)[0] ?? '';
 }
 
 /** Decides who gets in, and counts those that did. Loopback is subject only to the limit. */
 export class Admission {
   #rules: AdmissionRules = { limit: 0, maxConnectionsPerClient: Infinity };
-  /** A list for each family, because BlockList would let `::/0` match IPv4 clients too. */
-  #allowed: Record<'ipv4' | 'ipv6', BlockList> | undefined;
-  /** Recent answers of `#allowed`. Asking it for every refusal lets a flood fill the accept queue. */
-  readonly #verdicts = new Map<string, boolean>();
+  #allowed: Ranges | undefined;
+  #outerBalancers: Ranges | undefined;
   #open = 0;
   #outsiders = 0;
   readonly #openByClient = new Map<string, number>();
@@ -50,19 +47,19 @@ export class Admission {
   /** Open connections stay, whatever the new rules say of them. */
   configure(rules: AdmissionRules): void {
     this.#rules = rules;
-    this.#verdicts.clear();
-    this.#allowed = rules.allow && { ipv4: new BlockList(), ipv6: new BlockList() };
-    for (const cidr of rules.allow ?? []) {
-      const [address = '', bits] = cidr.split('/');
-      this.#allowed?.[familyOf(address)].addSubnet(address, Number(bits), familyOf(address));
-    }
+    this.#allowed = rules.allow && new Ranges(rules.allow);
+    this.#outerBalancers = rules.acceptProxy?.length ? new Ranges(rules.acceptProxy) : undefined;
   }
 
-  /** Why this client is turned away, if it is. */
-  refusal(link: Link): Refusal | undefined {
-    if (!link.fromLoopback) {
+  isOuterBalancer(link: Link): boolean {
+    return this.#outerBalancers?.has(addressOf(link)) ?? false;
+  }
+
+  /** Why this client is turned away, if it is. An outer balancer's own connection is subject only to the limit. */
+  refusal(link: Link, isOuterBalancer: boolean): Refusal | undefined {
+    if (!link.fromLoopback && !isOuterBalancer) {
       const address = addressOf(link);
-      if (!this.#allows(address)) return 'denied';
+      if (this.#allowed?.has(address) === false) return 'denied';
       if ((this.#openByClient.get(address) ?? 0) >= this.#rules.maxConnectionsPerClient)
         return 'client_limit';
     }
@@ -75,17 +72,6 @@ export class Admission {
 
   leave(link: Link): void {
     this.#count(link, -1);
-  }
-
-  #allows(address: string): boolean {
-    if (!this.#allowed) return true;
-    let verdict = this.#verdicts.get(address);
-    if (verdict === undefined) {
-      verdict = this.#allowed[familyOf(address)].check(address, familyOf(address));
-      if (this.#verdicts.size >= MAX_VERDICTS) this.#verdicts.clear();
-      this.#verdicts.set(address, verdict);
-    }
-    return verdict;
   }
 
   #hasPlace(fromLoopback: boolean): boolean {

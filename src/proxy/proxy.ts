@@ -1,14 +1,16 @@
 import { Sweeper } from '../base/clock.ts';
 import type { Logger } from 'pino';
 import type { Pool } from '../pool/pool.ts';
-import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
+import { formatEndpoint, isLoopback, type Endpoint } from '../base/endpoint.ts';
+import { LineBudget } from '../log/line-budget.ts';
 import { Throttle } from '../log/throttle.ts';
 import type { Observer, CloseReason } from '../model/events.ts';
 import type { ConnectionStatus } from '../model/backend.ts';
 import type { Meter } from '../model/meter.ts';
 import type { Acceptor, Link, LinkEvents } from '../transport/transport.ts';
-import { Admission, type AdmissionRules, type Refusal } from './admission.ts';
-import { Session, type SessionHost, type SessionState } from './session.ts';
+import { addressOf, Admission, type AdmissionRules, type Refusal } from './admission.ts';
+import { HeaderReader, type HeaderOutcome } from './header-reader.ts';
+import { Session, type AddressKeeping, type SessionHost, type SessionState } from './session.ts';
 
 const HANDSHAKE_CHECK_MS = 50;
 const WARNING_INTERVAL_MS = 10_000;
@@ -18,11 +20,12 @@ function describe({
   backend,
   target,
   source,
-}: Session): Pick<ConnectionStatus, 'client' | 'backend' | 'address' | 'source'> {
+}: Session): Pick<ConnectionStatus, 'client' | 'via' | 'backend' | 'address' | 'source'> {
   const text = (endpoint: Endpoint | undefined): string | null =>
     endpoint ? formatEndpoint(endpoint) : null;
   return {
     client: text(link.clientAddress()),
+    ...(link.via && { via: formatEndpoint(link.via) }),
     backend: backend?.name ?? null,
     address: text(target),
     source: text(source ?? link.sourceAddress()),
@@ -34,6 +37,7 @@ export class Proxy implements Acceptor, SessionHost {
   readonly pool: Pool;
   readonly observer: Observer;
   logsConnections = false;
+  keeping: AddressKeeping | undefined;
   /** When a client was last shed, on the pool's clock. */
   shedAt = -Infinity;
   readonly admission = new Admission();
@@ -41,6 +45,9 @@ export class Proxy implements Acceptor, SessionHost {
   readonly #warnings: Throttle;
   readonly #handshakes: Sweeper<Session>;
   readonly #quiet: Sweeper<Session>;
+  readonly #lines: LineBudget;
+  #logsClients = false;
+  #headers: HeaderReader | undefined;
   #onEmpty: (() => void) | undefined;
 
   constructor(pool: Pool, observer: Observer, logger: Logger) {
@@ -48,6 +55,7 @@ export class Proxy implements Acceptor, SessionHost {
     this.observer = observer;
     this.#logger = logger;
     this.#warnings = new Throttle(pool.clock, WARNING_INTERVAL_MS);
+    this.#lines = new LineBudget(pool.clock);
     this.#handshakes = new Sweeper(
       pool.clock,
       () => HANDSHAKE_CHECK_MS,
@@ -68,6 +76,10 @@ export class Proxy implements Acceptor, SessionHost {
     return this.admission.limit;
   }
 
+  get linesLeftOut(): number {
+    return this.#lines.leftOut;
+  }
+
   get sessions(): Session[] {
     return this.pool.backends.flatMap(({ connections }) => [...connections] as Session[]);
   }
@@ -83,9 +95,10 @@ export class Proxy implements Acceptor, SessionHost {
   }
 
   /** Call after the pool has its new policy, which applies to open connections too. */
-  configure(rules: AdmissionRules, logsConnections: boolean): void {
+  configure(rules: AdmissionRules, log: { connections?: boolean; clients?: boolean }): void {
     this.admission.configure(rules);
-    this.logsConnections = logsConnections;
+    this.logsConnections = log.connections ?? false;
+    this.#logsClients = log.clients ?? false;
     if (this.pool.policy.timeouts.idle !== Infinity)
       for (const session of this.sessions) this.#quiet.add(session);
   }
@@ -101,21 +114,24 @@ export class Proxy implements Acceptor, SessionHost {
   }
 
   accepted(link: Link): LinkEvents | undefined {
-    const refusal = this.admission.refusal(link);
-    if (refusal) {
-      this.#refuse(link, refusal);
-      return undefined;
-    }
-    const session = new Session(link, this, this.pool.clock.now());
-    this.admission.enter(link);
-    this.#handshakes.add(session);
-    session.start();
-    return session;
+    const isOuterBalancer = this.admission.isOuterBalancer(link);
+    if (!this.#admit(link, isOuterBalancer)) return undefined;
+    if (!isOuterBalancer) return this.#start(link);
+    this.#headers ??= new HeaderReader(this.pool.clock, (each, outcome) => this.#headerRead(each, outcome));
+    this.#headers.read(link, this.pool.policy.timeouts.handshake);
+    return undefined;
   }
 
   dropped(): void {
     this.observer.closed('', 'shed');
     this.#warn('shed');
+  }
+
+  outsiderAnswered(session: Session): void {
+    const { keeping } = session;
+    if (keeping) this.keeping?.count(keeping);
+    if (this.#mayLog(session))
+      this.#logger.info({ ...describe(session), clientAddress: keeping }, 'client connected');
   }
 
   established(session: Session): void {
@@ -135,7 +151,8 @@ export class Proxy implements Acceptor, SessionHost {
     if (reason === undefined) return;
     this.observer.closed(session.backend?.name ?? '', reason);
     if (reason === 'shed' || reason === 'no_backend') this.#warn(reason);
-    if (this.logsConnections) this.#log(session, reason);
+    if (this.logsConnections || (!session.link.fromLoopback && this.#mayLog(session)))
+      this.#log(session, reason);
   }
 
   /** Lets open connections finish for up to `graceMs`, and resets the rest. */
@@ -155,12 +172,63 @@ export class Proxy implements Acceptor, SessionHost {
 
   destroy(): void {
     for (const session of this.sessions) session.close('shutdown');
+    this.#headers?.destroy();
+  }
+
+  #admit(link: Link, isOuterBalancer: boolean): boolean {
+    const refusal = this.admission.refusal(link, isOuterBalancer);
+    if (refusal) {
+      this.#warn(refusal, link);
+      this.#turnAway(link, refusal);
+    } else this.admission.enter(link);
+    return !refusal;
+  }
+
+  #start(link: Link): Session {
+    const session = new Session(link, this, this.pool.clock.now());
+    this.#handshakes.add(session);
+    session.start();
+    return session;
+  }
+
+  /** The link has been counted as the outer balancer's. It is now admitted again, as the client's. */
+  #headerRead(link: Link, outcome: HeaderOutcome): void {
+    const outer = addressOf(link);
+    this.admission.leave(link);
+    if (outcome.failure) {
+      const { failure: reason, why } = outcome;
+      const held = why === undefined ? undefined : this.#warnings.pass(reason);
+      if (held !== undefined)
+        this.#logger.warn(
+          { reason, clients: held + 1 },
+          `no valid PROXY header from ${outer}, which is in acceptProxy: ${why ?? ''}`,
+        );
+      this.#turnAway(link, reason);
+    } else {
+      link.skipHeader(outcome.size, outcome.client);
+      // A version 1 health check gives the outer balancer's own address.
+      const isOwn = !outcome.client || (outcome.client.host === outer && !isLoopback(outer));
+      if (this.#admit(link, isOwn)) link.events = this.#start(link);
+    }
+    if (this.connections === 0) this.#onEmpty?.();
+  }
+
+  #mayLog({ link }: Session): boolean {
+    const { sent, received } = link.traffic();
+    // A connection on which nothing passed, such as a TCP health check, can't be in an audit log.
+    if (!this.#logsClients || sent + received === 0) return false;
+    if (this.#lines.take(addressOf(link))) return true;
+    if (this.#warnings.pass('lines') !== undefined)
+      this.#logger.warn(
+        { leftOutTotal: this.#lines.leftOut },
+        'too many clients to log each; some lines are left out',
+      );
+    return false;
   }
 
   /** Does the least it can, because the node's own clients queue behind a flood of these. */
-  #refuse(link: Link, reason: Refusal): void {
+  #turnAway(link: Link, reason: CloseReason): void {
     this.observer.closed('', reason);
-    this.#warn(reason, link);
     if (this.logsConnections) this.#log(new Session(link, this, this.pool.clock.now()), reason);
     link.reset();
   }

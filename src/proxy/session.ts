@@ -1,6 +1,7 @@
 import type { Endpoint } from '../base/endpoint.ts';
 import { isShortage } from '../base/errors.ts';
 import type { Member } from '../discovery/member.ts';
+import type { NotKeptReason } from '../model/client-address.ts';
 import type { CloseReason, Observer, RetryCause } from '../model/events.ts';
 import type { Backend, Connection } from '../pool/backend.ts';
 import type { Pool } from '../pool/pool.ts';
@@ -12,13 +13,31 @@ import { DialAttempts, type Destination, type Outcome } from './dial-attempts.ts
 const FLIGHT_CHECK_MS = 250;
 /** The last replay comes at this part of `timeouts.handshake`, which leaves a far master time to answer. */
 const LAST_REPLAY = 0.75;
+/** A dial within this host takes microseconds. One that takes this long has lost its route. */
+const KEPT_DIAL_MS = 250;
 
 type Phase = 'dialling' | 'waiting' | 'established' | 'closed';
+
+/** A dial to this host's master, `through` another of the host's addresses and `from` the client's. */
+export interface KeptDial extends Destination {
+  readonly through: Endpoint;
+  readonly from: string;
+}
+
+/** What `clientAddress: keep` adds to a session. */
+export interface AddressKeeping {
+  dialFor(client: string, now: number): KeptDial | NotKeptReason;
+  dialFailed(code: string): void;
+  count(outcome: NotKeptReason | 'kept'): void;
+}
 
 export interface SessionHost {
   readonly pool: Pool;
   readonly observer: Observer;
   readonly logsConnections: boolean;
+  readonly keeping: AddressKeeping | undefined;
+  /** A master has sent its first byte to a client that isn't on loopback. */
+  outsiderAnswered(session: Session): void;
   /** It has its backend for good, and needs no more of `checkHandshake`. */
   established(session: Session): void;
   halfClosed(session: Session): void;
@@ -34,6 +53,7 @@ export interface SessionState {
   readonly firstFinished?: Side | undefined;
   readonly ageMs: number;
   readonly attempts: number;
+  readonly kept?: boolean | undefined;
 }
 
 /** One client connection's life: pick, dial, retry, and close with a reason. */
@@ -44,6 +64,8 @@ export class Session implements LinkEvents, Connection {
   target: Endpoint | undefined;
   /** Taken early for the log, because a reset can erase it. */
   source: Endpoint | undefined;
+  /** Whether its master sees the client's address, or why not. Unset where that isn't asked for. */
+  keeping: NotKeptReason | 'kept' | undefined;
   attempts = 0;
   closeLast = false;
   readonly #host: SessionHost;
@@ -75,10 +97,11 @@ export class Session implements LinkEvents, Connection {
   }
 
   start(): void {
-    const backend = this.#host.pool.pick(this, this.startedAt);
-    const target = backend?.targets[0];
-    if (backend && target) this.#dial({ backend, target }, this.startedAt);
-    else this.close('no_backend');
+    const now = this.startedAt;
+    const kept = this.link.fromLoopback ? undefined : this.#host.keeping?.dialFor(this.clientHost, now);
+    this.keeping = typeof kept === 'object' ? 'kept' : kept;
+    if (typeof kept === 'object') this.#dial(kept, now, kept);
+    else this.#dialBest(now);
   }
 
   /** Forgets it without closing its link, which must be frozen. */
@@ -86,15 +109,21 @@ export class Session implements LinkEvents, Connection {
     const { backend, target, attempts } = this;
     if (!backend || !target || this.#phase === 'closed') throw new Error('the connection is closed');
     const ageMs = this.#now - this.startedAt;
-    const state = { member: backend.member, target, attempts, ageMs };
+    const state = {
+      member: backend.member,
+      target,
+      attempts,
+      ageMs,
+      kept: this.keeping === 'kept' || undefined,
+    };
     const progress = { phase: this.#phase, firstFinished: this.#firstFinished };
     this.#end();
     return { ...state, ...progress };
   }
 
   /** Carries on from `suspend`, in place of `start`. */
-  resume(backend: Backend, { target, phase, firstFinished, attempts }: SessionState): void {
-    Object.assign(this, { backend, target, attempts });
+  resume(backend: Backend, { target, phase, firstFinished, attempts, kept }: SessionState): void {
+    Object.assign(this, { backend, target, attempts, keeping: kept ? 'kept' : undefined });
     backend.connections.add(this);
     this.#phase = phase;
     this.#phaseAt = this.#now;
@@ -108,7 +137,7 @@ export class Session implements LinkEvents, Connection {
     if (!backend) return;
     const now = this.#now;
     this.#host.observer.dialled(backend.name, now - this.#phaseAt);
-    if (this.#host.logsConnections) this.source = this.link.sourceAddress();
+    if (this.#host.logsConnections || !this.link.fromLoopback) this.source = this.link.sourceAddress();
     backend.connectionsTotal++;
     backend.sampleTraffic(now);
     this.#phase = 'waiting';
@@ -124,6 +153,7 @@ export class Session implements LinkEvents, Connection {
     }
     this.#answer = { at: now, sent: this.link.traffic().sent };
     this.#establish();
+    if (!this.link.fromLoopback) this.#host.outsiderAnswered(this);
   }
 
   lost(code: string): void {
@@ -132,6 +162,7 @@ export class Session implements LinkEvents, Connection {
     if (dialling && isShortage(code)) return this.close('shed');
     if (!backend) return;
     const now = this.#now;
+    if (dialling && this.keeping === 'kept') return this.#dialOrdinarily(code, now);
     const { pool } = this.#host;
     if (!dialling && !this.#replayable()) {
       if (this.#firstFinished === undefined) pool.report(backend, { type: 'lost' }, now);
@@ -192,6 +223,8 @@ export class Session implements LinkEvents, Connection {
   }
 
   isBetweenRequests(pauseMs: number, now: number): boolean {
+    // It would only come back to this host's master.
+    if (this.keeping === 'kept') return false;
     if (this.#phase !== 'established') return true;
     const { delivered, pending, lastSpeaker } = this.link.progress();
     return this.#stillMs(delivered, now) >= pauseMs && pending === 0 && lastSpeaker === 'backend';
@@ -212,6 +245,10 @@ export class Session implements LinkEvents, Connection {
     const { backend } = this;
     if (!backend) return;
     if (this.#failure) return this.#tryAgain(now);
+    if (this.keeping === 'kept' && this.#phase === 'dialling') {
+      if (now - this.#phaseAt >= KEPT_DIAL_MS) this.#dialOrdinarily('ETIMEDOUT', now);
+      return;
+    }
     const { handshake } = this.#host.pool.policy.timeouts;
     const expired = now - this.startedAt >= handshake;
     const unseen = this.#phase === 'waiting' && !this.#helloSent;
@@ -338,11 +375,27 @@ export class Session implements LinkEvents, Connection {
     this.#host.observer.retried(this.backend.name, cause);
     this.backend.connections.delete(this);
     this.#tried?.goTo(next);
+    if (this.keeping === 'kept') this.keeping = 'moved';
     this.#dial(next, now);
     return true;
   }
 
-  #dial({ backend, target }: Destination, now: number): void {
+  #dialBest(now: number): void {
+    const backend = this.#host.pool.pick(this, now);
+    const target = backend?.targets[0];
+    if (backend && target) this.#dial({ backend, target }, now);
+    else this.close('no_backend');
+  }
+
+  /** The dial from the client's address has failed. That may be the route's fault, so the master isn't blamed. */
+  #dialOrdinarily(code: string, now: number): void {
+    this.keeping = 'dial_failed';
+    this.#host.keeping?.dialFailed(code);
+    this.backend?.connections.delete(this);
+    this.#dialBest(now);
+  }
+
+  #dial({ backend, target }: Destination, now: number, kept?: KeptDial): void {
     this.backend = backend;
     this.target = target;
     this.attempts++;
@@ -351,7 +404,7 @@ export class Session implements LinkEvents, Connection {
     this.#helloSent = false;
     this.source = this.#failure = undefined;
     backend.connections.add(this);
-    this.link.dial(target, backend.meter);
+    this.link.dial(kept?.through ?? target, backend.meter, kept?.from);
   }
 
   #commit(): void {

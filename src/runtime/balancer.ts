@@ -12,6 +12,7 @@ import type { ReloadStatus, Status } from '../model/status.ts';
 import { MemoryBudget } from '../proxy/memory.ts';
 import { openEngine } from '../transport/select.ts';
 import { Abandoned } from './abandoned.ts';
+import type { AddressKeeper } from './address-keeper.ts';
 import { ControlPath } from './control-path.ts';
 import { adminListens, createControl, livenessListen } from './control.ts';
 import { Coordinator, type Replace } from './coordinator.ts';
@@ -69,6 +70,8 @@ export class Balancer {
   readonly #saved: SavedState | undefined;
   /** Starting, reloads and changes of phase take turns, and closing waits for them. */
   readonly #turns = new Turns();
+  /** Unset until a config has asked for `clientAddress: keep`. */
+  #keeper: AddressKeeper | undefined;
   #revision: Revision;
   #lastReload: ReloadStatus | null = null;
   #reportedPhase: Status['phase'] | undefined;
@@ -194,6 +197,8 @@ export class Balancer {
       admin: ports.find(({ bind }) => bind.key === 'admin.listen')?.address ?? null,
       ...main.status(ports, stopping),
       services: all.slice(1).map((service) => ({ name: service.name, ...service.status(ports, stopping) })),
+      clientAddress: this.#keeper?.status ?? null,
+      clientLinesLeftOut: all.reduce((sum, { proxy }) => sum + proxy.linesLeftOut, 0),
       memory: this.#memory.status(),
       discovery: main.discovery,
       unresolved: this.#services.unresolved,
@@ -219,6 +224,7 @@ export class Balancer {
     return (this.#closing ??= this.#turns.take(async () => {
       await left;
       await this.#services.close(this.#revision.config.timeouts.shutdown * SHUTDOWN_GRACE_SHARE);
+      await this.#keeper?.close();
       clearImmediate(this.#review);
       await this.#control.close();
       this.#admin.close();
@@ -281,9 +287,19 @@ export class Balancer {
     this.#saved?.configure(undefined);
     this.#options.onConfig?.(revision);
     await this.#services.configure();
+    await this.#keepAddresses(config.clientAddress === 'keep');
     this.#saved?.configure(revision);
     this.#coordinator.configure(revision);
     this.#changed();
+  }
+
+  async #keepAddresses(on: boolean): Promise<void> {
+    if (on && !this.#keeper) {
+      const { AddressKeeper } = await import('./address-keeper.ts');
+      const canDial = this.#transport.engine.name === 'splice';
+      this.#keeper = new AddressKeeper(this.#services.main.proxy, this.#options.logger, canDial);
+    }
+    await this.#keeper?.configure(on);
   }
 
   /** Something has changed: a master's state, a drain, a port or this process's phase. */
@@ -291,6 +307,7 @@ export class Balancer {
     this.#review ??= setImmediate(() => {
       this.#review = undefined;
       this.#keepState();
+      void this.#keeper?.review();
       this.#coordinator.notify();
     });
   }
@@ -307,7 +324,10 @@ export class Balancer {
   async #settle(): Promise<void> {
     const { phase } = this.#coordinator;
     if (phase === 'stopping') return;
-    await this.#control.claim(phase === 'serving');
+    // One that has taken over, and still waits for another program's port, answers commands in place of its standby.
+    const { standbys, handingOver } = this.#coordinator.status;
+    const hasTakenOver = phase === 'waiting' && standbys.length + handingOver.length > 0;
+    await this.#control.claim(phase === 'serving' || hasTakenOver);
     const isNews = phase !== this.#reportedPhase;
     this.#reportedPhase = phase;
     if (!isNews || phase !== 'serving') return;

@@ -188,7 +188,8 @@ export class Service {
   }
 
   #setLimits(config: Config): void {
-    const { maxConnections, maxConnectionsIsDefault, allow, maxConnectionsPerClient } = this.#config;
+    const { maxConnections, maxConnectionsIsDefault, allow, acceptProxy, maxConnectionsPerClient } =
+      this.#config;
     const probed = countBackends(config);
     const resources = measureResources();
     const { limit, why } = fitConnections(maxConnections, probed, resources);
@@ -199,6 +200,6 @@ export class Service {
     this.#lowering = maxConnectionsIsDefault ? '' : lowering;
     const capacity = fitConnections(Infinity, probed, resources).limit;
     const room = (): number => this.#options.room(capacity);
-    this.proxy.configure({ limit, allow, maxConnectionsPerClient, room }, config.log.connections);
+    this.proxy.configure({ limit, allow, acceptProxy, maxConnectionsPerClient, room }, config.log);
   }
 }

@@ -31,7 +31,7 @@ export interface Engine {
 }
 
 export interface Acceptor {
-  /** Takes ownership of the link. Returns who hears of it, or nothing if it was closed at once. */
+  /** Takes ownership of the link. Returns who hears of it, or nothing if it was closed or is being peeked at. */
   accepted(link: Link): LinkEvents | undefined;
   /** A client was reset before it had a link, for want of a descriptor or memory. */
   dropped(): void;
@@ -57,12 +57,22 @@ export interface Listener {
 
 /** A client's socket and at most one backend socket. It lives until its owner resets or closes it. */
 export interface Link {
+  /** Who hears of it. It starts as what `Acceptor.accepted` returns. */
+  events: LinkEvents | undefined;
+  /** Never true of a client that an outer balancer has named, whatever its address. */
   readonly fromLoopback: boolean;
+  /** The outer balancer that it came through. */
+  readonly via?: Endpoint | undefined;
+  /** Before any dial, shows `look` the client's first bytes each time that more arrive or it ends. */
+  peek(mostBytes: number, look: (bytes: Buffer, ended: boolean) => void): void;
+  /** Ends `peek`, and drops the first `bytes`. With `client`, that is the client's address from now on. */
+  skipHeader(bytes: number, client?: Endpoint): void;
   /**
    * Resets the present backend socket, if any, and connects to `target`, an IP address, which will
-   * be sent the first flight. Only allowed while `firstFlight` gives something.
+   * be sent the first flight. Only allowed while `firstFlight` gives something. The splice engine
+   * can dial `from` an address that isn't this host's, given CAP_NET_ADMIN.
    */
-  dial(target: Endpoint, meter: Meter): void;
+  dial(target: Endpoint, meter: Meter, from?: string): void;
   /** The client's bytes so far; nothing after an answer, a `commit`, or more than the bound. */
   firstFlight(): Buffer | undefined;
   /** Stays with this backend for good. After `lost('EOF')`, passes that end on to the client. */

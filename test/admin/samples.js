@@ -61,6 +61,8 @@ export function sampleStatus(changes = {}) {
     abandoned: [],
     unresolved: [],
     configHash: '0123456789abcdef',
+    clientAddress: null,
+    clientLinesLeftOut: 0,
     stateDirHung: false,
     memory: { budgetBytes: 64 << 20, usedBytes: 0, stalled: 0, shed: 0, lastShedAt: null },
     ...changes,

@@ -19,6 +19,8 @@ t.test('backends alone give the whole default config', async (t) => {
     maxConnections: 20_000,
     maxConnectionsIsDefault: true,
     maxConnectionsPerClient: Infinity,
+    acceptProxy: [],
+    clientAddress: 'hide',
     rebalance: Infinity,
     whenAllDown: 'reset',
     freeBind: false,
@@ -45,7 +47,7 @@ t.test('backends alone give the whole default config', async (t) => {
     },
     discovery: { kubernetes: false, interval: 20_000 },
     admin: { listen: { host: '127.0.0.1', port: 6445 }, monitors: [] },
-    log: { level: 'info', connections: false },
+    log: { level: 'info', connections: false, clients: true },
   });
 });
 

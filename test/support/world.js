@@ -415,7 +415,7 @@ export class World {
 
   reload(input = {}) {
     const config = (this.pool.policy = parseConfig({ backends: ['m1', 'm2', 'm3'], ...input }));
-    this.proxy.configure({ ...config, limit: config.maxConnections }, false);
+    this.proxy.configure({ ...config, limit: config.maxConnections }, {});
     const members = config.backends.map((backend) => {
       const usual = /^m\d+$/.test(backend.name) ? [`10.0.0.${backend.name.slice(1)}`] : [];
       return { ...backend, source: 'config', addresses: this.hosts[backend.name] ?? usual };

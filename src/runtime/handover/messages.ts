@@ -70,6 +70,7 @@ const SESSION = looseObject({
   firstFinished: optional(oneOf(['client', 'backend'])),
   ageMs: number(),
   attempts: number(),
+  kept: optional(boolean()),
 });
 
 const REPLY = object({ type: oneOf(['accept', 'decline', 'commit', 'abort']), batch: number() });

@@ -73,6 +73,8 @@ export const COPYING = 8;
 export const ALARM = 9;
 /** The id is a channel's descriptor. */
 export const READY = 10;
+/** Only before a link's first dial. Detail: 1 if the client will send no more. */
+export const CLIENT_SENT = 11;
 
 /** `retrying` watches a listener again without making it listen, and `ending` stops it for every process. */
 export const MODES = { accepting: 0, queueing: 1, refusing: 2, retrying: 3, ending: 4 } as const;
@@ -109,7 +111,9 @@ export interface Relay {
   disown(fd: number): void;
 
   /** The caller keeps `meter` alive until the next dial or the release. */
-  dial(id: number, host: string, port: number, meter: Meter): number;
+  dial(id: number, host: string, port: number, meter: Meter, from?: string): number;
+  /** Only before the first dial. Returns how many bytes it read. With `peek`, they stay in the socket. */
+  readClient(id: number, into: Buffer, peek: 0 | 1): number;
   flight(id: number): Buffer | undefined;
   commit(id: number): void;
   /** Bytes from that side that have been written to the other. */

@@ -32,8 +32,8 @@ double *meter_of(napi_env env, napi_value value) {
 bool address_of(napi_env env, napi_value host, napi_value port, Address *address) {
   char text[HOST_CHARS];
   if (napi_get_value_string_latin1(env, host, text, sizeof text, NULL) != napi_ok) return false;
-  return !uv_ip4_addr(text, int_of(env, port), &address->v4) ||
-         !uv_ip6_addr(text, int_of(env, port), &address->v6);
+  int port_number = port ? int_of(env, port) : 0;
+  return !uv_ip4_addr(text, port_number, &address->v4) || !uv_ip6_addr(text, port_number, &address->v6);
 }
 
 static napi_value endpoint(napi_env env, const Address *address) {
@@ -94,11 +94,22 @@ napi_value js_disown(napi_env env, napi_callback_info info) {
 
 napi_value js_dial(napi_env env, napi_callback_info info) {
   Call call;
-  Address target;
+  Address target, source;
   if (!link_call(env, info, &call)) return NULL;
   double *meter = meter_of(env, call.arg[3]);
   if (!meter || !address_of(env, call.arg[1], call.arg[2], &target)) return number(env, -EINVAL);
-  return number(env, link_dial(&call.engine->relay, call.link, &target, meter));
+  bool has_source = address_of(env, call.arg[4], NULL, &source);
+  return number(env, link_dial(&call.engine->relay, call.link, &target, has_source ? &source : NULL, meter));
+}
+
+napi_value js_readClient(napi_env env, napi_callback_info info) {
+  Call call;
+  size_t size = 0;
+  if (!link_call(env, info, &call)) return NULL;
+  char *into = array_of(env, call.arg[1], napi_uint8_array, &size);
+  if (!into) return number(env, -EINVAL);
+  ssize_t got = recv(call.link->side[CLIENT].fd, into, size, int_of(env, call.arg[2]) == 1 ? MSG_PEEK : 0);
+  return number(env, got < 0 ? -errno : got);
 }
 
 napi_value js_flight(napi_env env, napi_callback_info info) {

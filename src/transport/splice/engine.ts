@@ -3,7 +3,17 @@ import { systemClock } from '../../base/clock.ts';
 import type { Endpoint } from '../../base/endpoint.ts';
 import { Throttle } from '../../log/throttle.ts';
 import type { Acceptor, Engine, Flow, GrantPool, Listener, ListenerMode } from '../transport.ts';
-import { ACCEPTED, ACCEPT_FAILED, ALARM, ANSWERED, BROKE, CLIENT, CONNECTED, COPYING } from './addon.ts';
+import {
+  ACCEPTED,
+  ACCEPT_FAILED,
+  ALARM,
+  ANSWERED,
+  BROKE,
+  CLIENT,
+  CLIENT_SENT,
+  CONNECTED,
+  COPYING,
+} from './addon.ts';
 import { DROPPED, EVENT_INTS, FINISHED, LOST, MODES, READY, SAMPLE, TUNING } from './addon.ts';
 import { checked, loadAddon, type Relay, type Tuning } from './addon.ts';
 import { SpliceHandover } from './handover.ts';
@@ -183,6 +193,9 @@ export class SpliceEngine implements Engine, GrantPool {
           break;
         case ALARM:
           this.#onGrowth?.();
+          break;
+        case CLIENT_SENT:
+          this.#links.byId[id]?.clientSent?.(detail === 1);
           break;
         case READY:
           this.handover.ready(id);

@@ -42,7 +42,7 @@ bool address_of(napi_env env, napi_value host, napi_value port, Address *address
   X(listen)                                                                                                  \
   X(adoptListener)                                                                                           \
   X(setMode) X(bound) X(ipv6Only) X(disown) X(dial) X(flight) X(commit) X(written) X(lastSpeaker) X(address) \
-      X(release) X(sample) X(measure) X(setPool)
+      X(release) X(sample) X(measure) X(setPool) X(readClient)
 #define HANDOVER_METHODS(X)                                                                                  \
   X(freeze) X(adopt) X(thaw) X(openChannel) X(acceptChannel) X(peer) X(send) X(receive) X(duplicate)
 

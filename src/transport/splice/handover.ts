@@ -19,6 +19,8 @@ interface LinkState {
   /** Each descriptor in it is an index into the frozen link's `fds`. */
   readonly record: LinkRecord;
   readonly client: Endpoint;
+  /** The outer balancer that named `client`, if one did. */
+  readonly via?: Endpoint | undefined;
   /** In base64. */
   readonly flight: string;
   readonly failure: string | undefined;
@@ -200,6 +202,7 @@ export class SpliceHandover implements Handover {
       version: STATE_VERSION,
       record: renumber(checked(result, 'freezing a connection'), (fd) => fds.push(fd) - 1),
       client: own.clientAddress() ?? { host: '::', port: 0 },
+      via: own.via,
       flight: own.firstFlight()?.toString('base64') ?? '',
       failure: own.failure,
     };
@@ -209,13 +212,13 @@ export class SpliceHandover implements Handover {
 
   adopt({ state, fds }: FrozenLink): Link {
     try {
-      const { version, record, client, flight, failure } = state as LinkState;
+      const { version, record, client, via, flight, failure } = state as LinkState;
       if (version !== STATE_VERSION)
         throw new Error(`a connection's state has the unknown version ${version}`);
       const local = renumber(record, (index) => checked(fds[index] ?? -constants.errno.EBADF, 'adopting'));
       const id = this.#relay.adopt(local, Buffer.from(flight, 'base64'), client.host, client.port);
-      const link = new SpliceLink(this.#links, checked(id, 'adopting'), isLoopback(client.host));
-      return Object.assign(link, { failure });
+      const link = new SpliceLink(this.#links, checked(id, 'adopting'), !via && isLoopback(client.host));
+      return Object.assign(link, { failure, proxied: via && { client, via } });
     } catch (error) {
       for (const fd of fds) closeSync(fd);
       throw error;

@@ -46,7 +46,8 @@ static void drop_backend(Relay *relay, Link *link) {
   client->grant = (Grant){0};
 }
 
-int link_dial(Relay *relay, Link *link, const Address *target, double *meter) {
+// `source` may be NULL.
+int link_dial(Relay *relay, Link *link, const Address *target, const Address *source, double *meter) {
   if (link->phase == OVER) return 0; // the caller is about to hear that the client broke
   drop_backend(relay, link);
   link->phase = link->flight_lost ? OVER : WAITING;
@@ -60,8 +61,10 @@ int link_dial(Relay *relay, Link *link, const Address *target, double *meter) {
   grant_prepare_dial(relay, &link->side[BACKEND]);
   if (!held_keep(&link->side[CLIENT], link->flight, link->flight_size)) return -ENOMEM;
   socket_hold_ack(fd);
+  int error = source ? socket_bind_foreign(fd, source) : 0;
+  if (error) return error;
   if (connect(fd, &target->any, address_size(target)) && errno != EINPROGRESS) return -errno;
-  int error = relay_watch(relay, EPOLL_CTL_ADD, link, BACKEND);
+  error = relay_watch(relay, EPOLL_CTL_ADD, link, BACKEND);
   if (!error) link->phase = DIALLING;
   return error;
 }
@@ -202,6 +205,8 @@ void link_ready(Relay *relay, Link *link, int side, uint32_t events) {
   if (link->phase == OVER) return;
   Side *backend = &link->side[BACKEND];
   note_readiness(&link->side[side], events);
+  // It has no meter until its first dial.
+  if (!link->meter) relay_emit(relay, EV_CLIENT_SENT, link->id, (events & (EPOLLRDHUP | EPOLLERR)) != 0);
 
   // A backend may accept, speak and reset before we look; that was a connection all the same.
   bool was_reset = backend->error == ECONNRESET || backend->error == EPIPE;

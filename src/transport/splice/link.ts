@@ -21,7 +21,11 @@ export class LinkTable {
 }
 
 export class SpliceLink implements Link {
-  readonly fromLoopback: boolean;
+  fromLoopback: boolean;
+  /** Set while its first bytes are being peeked at. */
+  clientSent: ((ended: boolean) => void) | undefined;
+  /** What a PROXY header has said. */
+  proxied: { client: Endpoint; via: Endpoint | undefined } | undefined;
   /** Ids are reused, so a freed link forgets its own. */
   id: number;
   /** Nothing while it is frozen, or once it is freed. */
@@ -42,9 +46,28 @@ export class SpliceLink implements Link {
     table.size++;
   }
 
-  dial(target: Endpoint, meter: Meter): void {
+  get via(): Endpoint | undefined {
+    return this.proxied?.via;
+  }
+
+  peek(mostBytes: number, look: (bytes: Buffer, ended: boolean) => void): void {
+    this.clientSent = (ended) => {
+      const bytes = Buffer.allocUnsafe(mostBytes);
+      look(bytes.subarray(0, Math.max(this.#relay.readClient(this.id, bytes, 1), 0)), ended);
+    };
+  }
+
+  skipHeader(bytes: number, client?: Endpoint): void {
+    this.clientSent = undefined;
+    if (bytes > 0) this.#relay.readClient(this.id, Buffer.allocUnsafe(bytes), 0);
+    if (!client) return;
+    this.proxied = { client, via: this.clientAddress() };
+    this.fromLoopback = false;
+  }
+
+  dial(target: Endpoint, meter: Meter, from?: string): void {
     this.failure = undefined;
-    const errno = this.#relay.dial(this.id, target.host, target.port, meter);
+    const errno = this.#relay.dial(this.id, target.host, target.port, meter, from);
     this.meter = meter;
     if (errno < 0) this.fail(getSystemErrorName(errno));
   }
@@ -88,6 +111,7 @@ export class SpliceLink implements Link {
   }
 
   clientAddress(): Endpoint | undefined {
+    if (this.proxied) return this.proxied.client;
     const address = this.#relay.address(this.id, CLIENT);
     return address && clientEndpoint(address.host, address.port);
   }

@@ -22,6 +22,7 @@ enum {
   EV_COPYING,
   EV_ALARM,
   EV_READY,
+  EV_CLIENT_SENT,
   EV_WITHDRAWN,
 };
 enum { CLIENT, BACKEND };
@@ -180,7 +181,7 @@ void listener_ready(Relay *relay, int fd, bool busy);
 // link.c
 enum { RESET, KEEP_FINISHED, FORGET };
 int link_adopt(Relay *relay, int fd, const Address *peer);
-int link_dial(Relay *relay, Link *link, const Address *target, double *meter);
+int link_dial(Relay *relay, Link *link, const Address *target, const Address *source, double *meter);
 void link_commit(Relay *relay, Link *link);
 void link_close(Relay *relay, Link *link, int how);
 int link_freeze(Relay *relay, Link *link);
@@ -235,6 +236,7 @@ bool socket_has_sent_all(int fd);
 void socket_uncork(int fd);
 void socket_hold_ack(int fd);
 void socket_send_ack(int fd);
+int socket_bind_foreign(int fd, const Address *source);
 void socket_reset(int fd);
 socklen_t address_size(const Address *address);
 bool address_is_loopback(const Address *address);

@@ -1,6 +1,7 @@
 // Socket options, and what they are for.
 #include "relay.h"
 
+#include <errno.h>
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
@@ -120,6 +121,14 @@ void socket_hold_ack(int fd) {
 // With no bytes to ride on, that ACK would wait 200 ms.
 void socket_send_ack(int fd) {
   socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+}
+
+// Binds to an address that isn't this host's. The port is left for connect to choose, so that it stays free for others.
+int socket_bind_foreign(int fd, const Address *source) {
+  socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+  // IPv6 sockets heed both options too.
+  if (setsockopt(fd, IPPROTO_IP, IP_TRANSPARENT, &(int){1}, sizeof(int))) return -errno;
+  return bind(fd, &source->any, address_size(source)) ? -errno : 0;
 }
 
 void socket_reset(int fd) {

@@ -14,10 +14,13 @@ function endpointOf(host: string | undefined, port: number | undefined): Endpoin
 }
 
 export class StreamLink implements Link {
-  readonly fromLoopback: boolean;
+  fromLoopback: boolean;
+  via: Endpoint | undefined;
   events: LinkEvents | undefined;
   readonly #client: Socket;
-  readonly #clientAddress: Endpoint | undefined;
+  #clientAddress: Endpoint | undefined;
+  /** Set while its first bytes are being peeked at. */
+  #clientSent: ((ended: boolean) => void) | undefined;
   /** The bytes that each side has sent, and when the last of them were passed on. */
   readonly #flows = {
     client: { written: 0, wroteAt: performance.now() },
@@ -46,11 +49,29 @@ export class StreamLink implements Link {
       this.#fromClient(chunk);
     });
     client.on('end', () => {
-      if (errorBehindEnd(client)) return this.events?.broke('client');
+      const error = errorBehindEnd(client);
+      this.#clientSent?.(true);
+      if (error) return this.events?.broke('client');
       this.#clientEnded = true;
       if (this.#relaying) this.#finishClient();
     });
-    client.on('error', () => this.events?.broke('client'));
+    client.on('error', () => {
+      this.#clientSent?.(true);
+      this.events?.broke('client');
+    });
+  }
+
+  peek(mostBytes: number, look: (bytes: Buffer, ended: boolean) => void): void {
+    this.#clientSent = (ended) => look(this.#early?.subarray(0, mostBytes) ?? NO_BYTES, ended);
+  }
+
+  skipHeader(bytes: number, client?: Endpoint): void {
+    this.#clientSent = undefined;
+    this.#early = this.#early && this.#early.length > bytes ? this.#early.subarray(bytes) : undefined;
+    if (!client) return;
+    this.via = this.#clientAddress;
+    this.#clientAddress = client;
+    this.fromLoopback = false;
   }
 
   dial({ host, port }: Endpoint, meter: Meter): void {
@@ -141,7 +162,7 @@ export class StreamLink implements Link {
   #free(end: (socket: Socket) => void): void {
     end(this.#client);
     if (this.#backend) end(this.#backend);
-    this.events = this.#backend = undefined;
+    this.events = this.#backend = this.#clientSent = undefined;
     this.#relaying = false;
   }
 
@@ -165,7 +186,7 @@ export class StreamLink implements Link {
     if (!this.#relaying) {
       this.#early = this.#early ? Buffer.concat([this.#early, chunk]) : chunk;
       if (this.#early.length >= FIRST_FLIGHT_BYTES) this.#client.pause();
-      return;
+      return this.#clientSent?.(false);
     }
     if (this.#flight) {
       const fits = this.#flight.length + chunk.length <= FIRST_FLIGHT_BYTES;
