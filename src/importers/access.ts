@@ -1,4 +1,5 @@
 // Turns access rules, which accept and reject in order, into the one list of ranges that `allow` is.
+import { formatEndpoint, isLoopback } from '../base/endpoint.ts';
 import { ipFromBytes, ipToBytes } from '../base/ip-bytes.ts';
 import { parseCidr } from '../config/address.ts';
 import { show } from '../config/error.ts';
@@ -57,29 +58,28 @@ function admitted(
   return parts[0] === halves[0] && parts[1] === halves[1] ? [prefix] : parts;
 }
 
-/** Sets `allow` to just the clients that the rules admit. `named` are the ranges that they mention. */
-export function keepAccess(
+/** The addresses that the rules admit, or nothing after a refusal. `named` are the ranges that they mention. */
+function prefixesOf(
   out: Translation,
   at: Place,
   subject: string,
   named: ReadonlySet<string>,
   admits: Admits,
-): void {
+): Prefix[] | undefined {
+  const refuse = (why: string): undefined => {
+    out.refuse(at, subject, why);
+  };
   if (named.size > MAX_NAMED_RANGES)
-    return out.refuse(at, subject, `more than the limit of ${MAX_NAMED_RANGES} addresses in access rules`);
+    return refuse(`more than the limit of ${MAX_NAMED_RANGES} addresses in access rules`);
   const ranges: Range[] = [];
   for (const written of named) {
     const cidr = parseCidr(written);
     if (cidr === undefined)
-      return out.refuse(
-        at,
-        subject,
-        `expected an IP address or a CIDR like 10.0.0.0/8, got ${show(written)}`,
-      );
+      return refuse(`expected an IP address or a CIDR like 10.0.0.0/8, got ${show(written)}`);
     ranges.push({ written, prefix: toPrefix(cidr) });
   }
   const anyone = { holding: [], verdict: admits([]) };
-  const allow = ['4', '6'].flatMap((family) =>
+  return ['4', '6'].flatMap((family) =>
     admitted(
       family,
       ranges.filter(({ prefix }) => prefix.startsWith(family)),
@@ -87,6 +87,51 @@ export function keepAccess(
       anyone,
     ),
   );
+}
+
+/** Sets `acceptProxy` to the addresses for which a rule expects a PROXY header. */
+export function keepOuterBalancers(
+  out: Translation,
+  at: Place,
+  subject: string,
+  named: ReadonlySet<string>,
+  expects: Admits,
+): void {
+  out.set(at, 'acceptProxy', prefixesOf(out, at, subject, named, expects)?.map(toCidr));
+}
+
+/** Sets `acceptProxy` if the section's listeners expect a PROXY header. Without `trusted`, anyone's is believed. */
+export function keepProxiedBinds(out: Translation, subject: string, trusted?: readonly string[]): void {
+  const at = out.binds.find(({ proxied }) => proxied)?.at;
+  if (!at) return;
+  // A loopback client may always go without a header.
+  const plain = out.binds.find(({ proxied, host }) => !proxied && !isLoopback(host) && host !== 'localhost');
+  if (plain)
+    return out.refuse(
+      at,
+      subject,
+      `${formatEndpoint(plain)} has the same port and no PROXY header; give each a section of its own`,
+    );
+  out.set(at, 'acceptProxy', trusted ?? ['0.0.0.0/0', '::/0']);
+  out.note(
+    at,
+    subject,
+    trusted
+      ? 'kept as acceptProxy, with the addresses of set_real_ip_from; any other client now connects without a header'
+      : 'kept as acceptProxy, so anyone who reaches the port can claim any address; in YAML, list only the outer balancers',
+  );
+}
+
+/** Sets `allow` to just the clients that the rules admit. */
+export function keepAccess(
+  out: Translation,
+  at: Place,
+  subject: string,
+  named: ReadonlySet<string>,
+  admits: Admits,
+): void {
+  const allow = prefixesOf(out, at, subject, named, admits);
+  if (!allow) return;
   if (allow.join() === '4,6') return out.ignore(at, subject, 'nobody is turned away');
   if (allow.length > MAX_RANGES)
     return out.refuse(

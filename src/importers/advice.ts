@@ -13,7 +13,12 @@ export const REFUSED = {
   httpAccess:
     'access rules for HTTP are not supported; in mode tcp, write them with "tcp-request connection reject"',
   monitorAccess: 'a monitor answers anyone; remove it, or listen on a narrower address',
-  proxyProtocol: 'the PROXY protocol is not supported, and the apiserver does not speak it; remove it',
+  proxyProtocol:
+    'the PROXY protocol is not sent to masters, since the apiserver does not speak it; remove it (in YAML, clientAddress: keep shows it the client)',
+  monitorProxy: 'a monitor does not read PROXY headers; remove it, or check the port that is proxied',
+  outerAccess:
+    "these rules test the outer balancer's address, and allow would test the one in its PROXY header; remove them, and list the outer balancers under acceptProxy in YAML",
+  netscaler: "NetScaler's header is not supported; have it send the PROXY protocol, and use accept-proxy",
   source: 'choosing the source address, interface or namespace is not supported; remove it, and use a route',
   notTcp: 'only TCP over IPv4 and IPv6 is supported; use an IP address and a TCP port',
   limits: 'rate limits are not supported; remove it (in YAML, maxConnectionsPerClient limits each client)',

@@ -8,6 +8,7 @@ import type { Source } from '../config/file.ts';
 import type { ConfigFlags } from '../config/flags.ts';
 import type { Node } from '../config/nodes.ts';
 import { DEFAULT_ADMIN_PORT, schema, SERVICE_NAME, settings } from '../config/schema.ts';
+import { REFUSED } from './advice.ts';
 import { choose, inOrder } from './choose.ts';
 import { fail, formatPlace, type Place } from './directive.ts';
 import {
@@ -22,6 +23,7 @@ import {
 /** The keys that a service inherits and that have no default, each with the value that asks for nothing. */
 const UNSAID: Record<string, unknown> = {
   allow: ['0.0.0.0/0', '::/0'],
+  acceptProxy: [],
   'healthCheck.overdue': formatDuration(DEFAULT_OVERDUE_MS),
 };
 const SERVICE = schema.keys?.services?.entry;
@@ -253,6 +255,15 @@ export function assemble(
   sections: readonly Translation[],
   flags: ConfigFlags,
 ): Source {
+  for (const section of sections.filter(({ role }) => role === 'monitor')) {
+    const bind = section.binds.find(({ proxied }) => proxied);
+    if (bind)
+      section.refuse(
+        bind.at,
+        format === 'nginx' ? 'listen proxy_protocol' : 'bind accept-proxy',
+        REFUSED.monitorProxy,
+      );
+  }
   const { api, served } = choose(file, sections, flags);
   const services = merge(served.filter(({ role }) => role === 'service'));
   const out = new Output();

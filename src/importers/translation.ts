@@ -28,6 +28,8 @@ export interface Answer extends Pick<Monitor, 'path' | 'prefix' | 'status'> {
 export interface Bind extends Endpoint {
   readonly at: Place;
   readonly v6only: boolean;
+  /** Its connections begin with a PROXY header. */
+  readonly proxied?: boolean;
   /** Of a monitor. */
   readonly answer?: Answer | undefined;
 }

@@ -268,7 +268,7 @@ t.test('what would change the meaning is refused by name, with its line', async 
       'tcp-request connection reject if { src_conn_rate gt 9 }',
       '3: tcp-request connection reject: access rules can ask only',
     ],
-    ['bind :8 accept-proxy', '3: bind accept-proxy: the PROXY protocol'],
+    ['bind :8 accept-netscaler-cip 1', "3: bind accept-netscaler-cip: NetScaler's header"],
     ['default-server send-proxy-v2', '3: default-server send-proxy-v2: the PROXY protocol'],
     ['bind :8 interface lo', '3: bind interface: choosing'],
     ['source 203.0.113.9', '3: source: choosing'],

@@ -111,7 +111,6 @@ t.test('what would change the meaning is refused by name, with its line', async 
     [{ server: 'listen 8 udp;' }, '3: listen udp: only TCP'],
     [{ server: 'deny 203.0.113.0/44;' }, '3: deny: expected an IP address'],
     [{ server: 'proxy_protocol on;' }, '3: proxy_protocol: the PROXY protocol'],
-    [{ server: 'listen 8 proxy_protocol;' }, '3: listen proxy_protocol: the PROXY protocol'],
     [{ server: 'proxy_bind 203.0.113.9;' }, '3: proxy_bind: choosing'],
     [{ server: 'proxy_timout 1s;' }, '3: proxy_timout: unknown keyword; did you mean "proxy_timeout"?'],
     [

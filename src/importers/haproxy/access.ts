@@ -1,7 +1,8 @@
 // The `tcp-request` rules that accept and reject clients by their address, and by the port that they dialled.
 import { dirname, resolve } from 'node:path';
 import { ConfigError } from '../../config/error.ts';
-import { keepAccess, MAX_NAMED_RANGES } from '../access.ts';
+import { keepAccess, keepOuterBalancers, keepProxiedBinds, MAX_NAMED_RANGES } from '../access.ts';
+import { REFUSED } from '../advice.ts';
 import type { Directive } from '../directive.ts';
 import type { Translation } from '../translation.ts';
 import { conditionsIn, MAX_RULES, numberTest, type ReadTest, type Test } from './conditions.ts';
@@ -63,6 +64,29 @@ export function accessDependsOnPort(proxies: readonly Section[]): boolean {
   );
 }
 
+/** Makes `acceptProxy` of `accept-proxy`, or of the rules that expect a PROXY header from some addresses. */
+function readOuterBalancers(
+  out: Translation,
+  frontend: Section,
+  readTest: ReadTest<readonly string[]>,
+  named: ReadonlySet<string>,
+): void {
+  const lines = frontend.find('tcp-request', 'connection').filter(({ args }) => args[1] === 'expect-proxy');
+  const [first] = lines;
+  if (first && lines.length <= MAX_RULES) {
+    const tests = lines.map(conditionsIn(frontend, readTest)).filter((test) => test !== undefined);
+    if (tests.length < lines.length) return;
+    keepOuterBalancers(out, first, 'tcp-request connection expect-proxy', named, (holding) =>
+      tests.some((test) => test(holding)),
+    );
+    frontend.use(lines);
+  }
+  keepProxiedBinds(out, 'bind accept-proxy');
+  // HAProxy runs these rules before it reads the header.
+  const early = frontend.find('tcp-request', 'connection').find(rejects);
+  if (early && out.get('acceptProxy')) out.refuse(early, 'tcp-request connection', REFUSED.outerAccess);
+}
+
 /** Makes `allow` of the rules. If one that matters asks about anything else, they are left over, and so refused. */
 export function readAccess(out: Translation, frontend: Section, backend: Section): void {
   const named = new Set<string>();
@@ -76,6 +100,8 @@ export function readAccess(out: Translation, frontend: Section, backend: Section
     for (const range of ranges) named.add(range);
     return (holding) => holding.some((range) => ranges.has(range));
   };
+
+  readOuterBalancers(out, frontend, readTest, named);
 
   const stages = STAGES.map((stage): [Section, string] => [frontend, stage]);
   if (backend !== frontend) stages.push([backend, 'content']);

@@ -7,11 +7,11 @@ import { readAddress, readOptions, words, type OptionTable } from './values.ts';
 import type { Section } from './sections.ts';
 
 const BIND_OPTIONS: OptionTable = {
-  flags: words('v4v6 v6only defer-accept tfo transparent'),
+  flags: words('accept-proxy v4v6 v6only defer-accept tfo transparent'),
   valued: words('alpn npn backlog id maxconn mss name nice process shards tcp-ut thread'),
   refused: [
     [/^(ssl|crt|crt-list|ca-file|verify|strict-sni)$/, REFUSED.tls],
-    [/^accept-(proxy|netscaler-cip)$/, REFUSED.proxyProtocol],
+    [/^accept-netscaler-cip$/, REFUSED.netscaler],
     [/^(interface|namespace)$/, REFUSED.source],
     [/^proto$/, REFUSED.http],
   ],
@@ -39,18 +39,19 @@ export function readBinds(out: Translation, proxy: Section): Bind[] {
     if (index === MAX_BINDS) fail(line, TOO_MANY_BINDS);
     const options = readOptions(out, line, 1, BIND_OPTIONS);
     const v6only = options.some(({ name }) => name === 'v6only');
+    const proxied = options.some(({ name }) => name === 'accept-proxy');
     for (const { name, value } of options) {
       if (name === 'transparent') out.set(line, 'freeBind', true);
       else if (name === 'maxconn') out.ignoreCap(line, 'bind maxconn', value);
       else if (name === 'mss' || name === 'tcp-ut') out.ignore(line, `bind ${name}`, KERNEL_TCP, 'changes');
-      else if (name !== 'v4v6' && name !== 'v6only') out.ignore(line, `bind ${name}`);
+      else if (!['v4v6', 'v6only', 'accept-proxy'].includes(name)) out.ignore(line, `bind ${name}`);
     }
     for (const text of (line.args[0] ?? '').split(',', MAX_BINDS + 1)) {
       const address = readAddress(out, line, 'bind', text);
       if (!address) continue;
       for (const port of portsOf(out, line, address.port)) {
         const bind = out.bind(line, 'bind', `${address.host}:${port}`, v6only);
-        if (bind && binds.push(bind) > MAX_BINDS) fail(line, TOO_MANY_BINDS);
+        if (bind && binds.push({ ...bind, proxied }) > MAX_BINDS) fail(line, TOO_MANY_BINDS);
       }
     }
   }

@@ -17,7 +17,8 @@ const KNOWN = words(`
 
 /** Matched against a directive's first three words. */
 const REFUSALS: readonly (readonly [RegExp, string])[] = [
-  [/^tcp-request \S+ expect-/, REFUSED.proxyProtocol],
+  [/^tcp-request \S+ expect-proxy/, REFUSED.access],
+  [/^tcp-request \S+ expect-/, REFUSED.netscaler],
   [/^tcp-(request|response) \S+ (reject|silent-drop|close)/, REFUSED.access],
   [
     /^http-request (deny|reject|tarpit|auth|silent-drop)|^req(i?deny|i?allow|i?tarpit)\b|^block\b/,

@@ -78,7 +78,7 @@ function readService(
 
 /**
  * One translation for each backend that a frontend's ports lead to, or for each port where that decides the
- * servers' port or who may connect. `used` gains those backends.
+ * servers' port, who may connect or whether a PROXY header comes first. `used` gains those backends.
  */
 function* readFrontend(
   sections: readonly Section[],
@@ -99,7 +99,8 @@ function* readFrontend(
       ? frontend
       : sections.find((each) => /^(backend|listen)$/.test(each.kind) && each.name === route?.args[0]);
 
-  const ports = readBinds(new Translation(header), frontend).map(({ port }) => port);
+  const all = readBinds(new Translation(header), frontend);
+  const ports = all.map(({ port }) => port);
   const groups = new Map<string, { route: Directive | undefined; ports: number[] }>();
   for (const port of ports.length > 0 ? new Set(ports) : [0]) {
     const route = routeOf(port);
@@ -108,7 +109,8 @@ function* readFrontend(
       backend !== undefined &&
       proxies(backend) &&
       (followsClientPort(backend) || accessDependsOnPort([frontend, backend]));
-    const key = JSON.stringify([route?.args[0], isOwn && port]);
+    const proxied = all.some((bind) => bind.port === port && bind.proxied);
+    const key = JSON.stringify([route?.args[0], isOwn && port, proxied]);
     groups.set(key, { route, ports: [...(groups.get(key)?.ports ?? []), port] });
   }
   const shared = sections.filter(({ kind }) => kind === 'global' || kind === 'resolvers');

@@ -1,4 +1,4 @@
-import { keepAccess } from '../access.ts';
+import { keepAccess, keepProxiedBinds } from '../access.ts';
 import { REFUSED, RETRIES } from '../advice.ts';
 import type { WordBudget } from '../directive.ts';
 import { Translation, type Weight } from '../translation.ts';
@@ -8,7 +8,7 @@ import { named, readListen, readTime, soleArgument, splitParameter } from './val
 
 /** Matched against a directive's name and first argument. */
 const REFUSALS: readonly (readonly [RegExp, string])[] = [
-  [/^(proxy_protocol (?!off$)|set_real_ip_from )/, REFUSED.proxyProtocol],
+  [/^proxy_protocol (?!off$)/, REFUSED.proxyProtocol],
   [/^proxy_ssl (?!off$)/, REFUSED.backendTls],
   [/^proxy_bind (?!off$)/, REFUSED.source],
   [/^(limit_conn |proxy_(down|up)load_rate (?!0$))/, REFUSED.limits],
@@ -35,6 +35,7 @@ const READ = [
   'resolver',
   'allow',
   'deny',
+  'set_real_ip_from',
   'health_check',
 ];
 
@@ -104,6 +105,22 @@ function readAccess(out: Translation, lines: readonly Block[]): void {
   );
 }
 
+/** nginx reads every header, but takes the address in it only from `set_real_ip_from`. */
+function readOuterBalancers(out: Translation, lines: readonly Block[]): void {
+  const sources = named(lines, 'set_real_ip_from');
+  const trusted = sources.map((line) => soleArgument(out, line) ?? '').filter((range) => range !== 'unix:');
+  keepProxiedBinds(out, 'listen proxy_protocol', trusted.length > 0 ? trusted : undefined);
+  const [denial] = named(lines, 'deny');
+  if (!out.get('acceptProxy'))
+    for (const line of sources) out.ignore(line, line.name, 'no listen has proxy_protocol');
+  else if (denial && trusted.length === 0)
+    out.refuse(
+      denial,
+      'deny',
+      "without set_real_ip_from, this tests the outer balancer's address, and allow would test the one in its PROXY header; add set_real_ip_from, or remove it",
+    );
+}
+
 /** The active check of nginx's commercial edition. Unless told otherwise, one failure counts. */
 function readHealthCheck(out: Translation, line: Block): void {
   out.set(line, 'healthCheck.fall', 1);
@@ -161,6 +178,7 @@ function readRoute(
     out,
     lines.filter((line) => family(line) === 'allow'),
   );
+  readOuterBalancers(out, lines);
   readResolver(out, lines, upstream);
   for (const line of named(own, 'health_check')) readHealthCheck(out, line);
   const timeOf = (line: Block): number | undefined => readTime(out, line, line.name, soleArgument(out, line));
@@ -179,16 +197,18 @@ function readRoute(
   return out;
 }
 
-/** One translation for each place that a `server` block's ports lead to. `stream` is the contents of the block that it is in. */
+/** One translation for each place that a `server` block's ports lead to, with a PROXY header and without. `stream` is the contents of the block that it is in. */
 export function readStreamServer(server: Block, stream: readonly Block[], budget: WordBudget): Translation[] {
   const written = named(server.children, 'proxy_pass')[0]?.args[0] ?? '';
   const all = new Translation(server);
   for (const listen of named(server.children, 'listen'))
     for (const bind of readListen(all, listen)) all.listen(bind);
-  const routes = new Map<string, number[]>(all.binds.length > 0 ? [] : [[written, []]]);
+  if (all.binds.length === 0) return [readRoute(server, stream, written, [], budget)];
+  const routes = new Map<string, { target: string; ports: number[] }>();
   for (const { port } of all.binds) {
     const target = targetFor(written, port, stream);
-    routes.set(target, [...(routes.get(target) ?? []), port]);
+    const key = JSON.stringify([target, all.binds.some((bind) => bind.port === port && bind.proxied)]);
+    routes.set(key, { target, ports: [...(routes.get(key)?.ports ?? []), port] });
   }
-  return [...routes].map(([target, ports]) => readRoute(server, stream, target, ports, budget));
+  return [...routes.values()].map(({ target, ports }) => readRoute(server, stream, target, ports, budget));
 }

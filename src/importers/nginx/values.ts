@@ -18,7 +18,6 @@ const UNIT_MS: Record<string, number> = {
 
 const REFUSED_ON_LISTEN = new Map<string, string>([
   ['ssl', REFUSED.tls],
-  ['proxy_protocol', REFUSED.proxyProtocol],
   ['udp', REFUSED.notTcp],
   ['quic', REFUSED.notTcp],
 ]);
@@ -69,7 +68,8 @@ export function* readListen(out: Translation, listen: Block, defaultPort?: numbe
     if (why !== undefined) out.refuse(listen, `listen ${name}`, why);
     else if (name === 'http2') out.ignore(listen, 'listen http2', 'a monitor speaks HTTP/1.1', 'changes');
     else if (HARMLESS_ON_LISTEN.includes(name)) out.ignore(listen, `listen ${name}`);
-    else if (name !== 'ipv6only') out.refuseUnknown(listen, name, HARMLESS_ON_LISTEN);
+    else if (name !== 'ipv6only' && name !== 'proxy_protocol')
+      out.refuseUnknown(listen, name, HARMLESS_ON_LISTEN);
   }
   if (!vetAddress(out, listen, address)) return;
   const match = /^(?:(.*):)?(\d{1,5})(?:-(\d{1,5}))?$/.exec(address);
@@ -85,6 +85,6 @@ export function* readListen(out: Translation, listen: Block, defaultPort?: numbe
   for (let port = Number(low); port <= Number(high); port++) {
     const bind = out.bind(listen, 'listen', `${host}:${port}`, !parameters.includes('ipv6only=off'));
     if (!bind) return;
-    yield bind;
+    yield { ...bind, proxied: parameters.includes('proxy_protocol') };
   }
 }
