@@ -24,7 +24,7 @@ case ${tool##*/} in
     load() { write - | images import - && images label "$image" io.cri-containerd.pinned=pinned; }
     # containerd gives it a second name for the kubelet, which would keep the layer on disk.
     remove() {
-      digest=$(images list "name==$image" | awk 'NR == 2 { print $3 }')
+      digest=$(images list "name==$image" | grep -o 'sha256:[0-9a-f]*')
       # shellcheck disable=SC2046
       images remove $(images list --quiet "target.digest==$digest")
     }
@@ -48,6 +48,6 @@ esac
 case $verb in
   has) has ;;
   load) has || load ;;
-  remove) ! has || remove ;;
+  remove) ! has || { remove && ! has; } ;;
   keep) while :; do has || load; sleep 15; done ;;
 esac
