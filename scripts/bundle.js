@@ -28,7 +28,12 @@ const smallPromClient = {
 
 export const bundleOptions = {
   absWorkingDir: fileURLToPath(new URL('..', import.meta.url)),
-  entryPoints: { apilb: 'src/cli/launch.ts', 'apilb-main': 'src/cli/main.ts', index: 'src/index.ts' },
+  entryPoints: {
+    apilb: 'src/cli/launch.ts',
+    'apilb-main': 'src/cli/main.ts',
+    'apilb-fleet': 'src/cli/fleet.ts',
+    index: 'src/index.ts',
+  },
   outdir: 'dist',
   outExtension: { '.js': '.cjs' },
   bundle: true,

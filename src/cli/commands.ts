@@ -7,6 +7,7 @@ import type { UninstallFlags } from '../node/install/uninstall.ts';
 import type { ManifestFlags } from '../node/manifest/settings.ts';
 import { VERSION } from '../base/package.ts';
 import { spliceProblem } from '../transport/select.ts';
+import { addFleet, asPlugin } from './fleet-commands.ts';
 import type { RunFlags } from './run.ts';
 import type { Signals } from './signals.ts';
 import { readStartLine, type StartLine } from './start-line.ts';
@@ -282,6 +283,10 @@ function describeCommands(line: StartLine, signals: Signals, exit: (status: numb
       async (flags: ManifestFlags) => (await import('./node.ts')).manifest(flags),
     ).requiredOption('--image <image>', 'the image, whose entry point is apilb'),
   );
+  addFleet(program, withPodFlags, async (action) => {
+    signals.release();
+    exit(await action());
+  });
   // The pod's init container runs it.
   program.command('chown-state <dir> <id>', { hidden: true }).action(async (dir: string, id: string) => {
     signals.release();
@@ -298,7 +303,8 @@ function write(stream: NodeJS.WriteStream, text: string): Promise<unknown> {
 export async function runCommand(args: string[], signals: Signals): Promise<number> {
   let status = 0;
   try {
-    const line = readStartLine(process.argv[1] ?? '', args);
+    const [, name = ''] = process.argv;
+    const line = readStartLine(name, asPlugin(name, args));
     // To nginx it means that the logs have been rotated.
     if (line.isNginx) signals.ignore('SIGUSR1');
     // Scripts look for the old program by name, as keepalived's `killall -0 haproxy` does.

@@ -1,0 +1,171 @@
+// Runs one command on one node, through an agent pod, and finds out how it ended.
+import { createReadStream, statSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { errorMessage } from '../../base/errors.ts';
+import { formatDuration } from '../../config/duration.ts';
+import { type Api, PODS, unless } from '../api.ts';
+import type { ClusterNode, PodObject } from '../nodes.ts';
+import { attach, type Stream } from '../streams.ts';
+import { agentName, agentPod, HAS_PROGRAM, LACKS_PROGRAM, NOT_BEGUN } from './agent-pod.ts';
+import { deletePod, type Lease } from './lease.ts';
+
+const POLL_MS = 500;
+/** An install has a few waits, and as many again to undo itself. */
+const WAITS = 8;
+const MAX_LOG_BYTES = 64 * 1024;
+
+/** How the node's own commands say so. */
+export const NOTHING_TO_CHANGE = 'Nothing to change.';
+
+export interface Errand {
+  readonly node: ClusterNode;
+  readonly image: string;
+  readonly program: string;
+  readonly args: readonly string[];
+  readonly config?: string | undefined;
+  /** Sent if the node lacks the program. */
+  readonly archive?: () => Promise<string>;
+  /** If the node lacks the program, there is nothing to do. */
+  readonly optional?: boolean;
+}
+
+export type Outcome =
+  | { readonly kind: 'done' | 'failed'; readonly output: string }
+  /** The command never began. */
+  | { readonly kind: 'untouched'; readonly why: string };
+
+export interface Run {
+  readonly api: Api;
+  readonly lease: Lease;
+  /** For each wait. */
+  readonly waitMs: number;
+  /** No command begins after this. One that has begun is seen to its end. */
+  readonly interrupted: AbortSignal;
+}
+
+class Agent {
+  readonly #run: Run;
+  readonly #errand: Errand;
+  readonly #name: string;
+  #stream: Stream | undefined;
+  /** Its command may be running. */
+  #busy = false;
+
+  constructor(run: Run, errand: Errand) {
+    this.#run = run;
+    this.#errand = errand;
+    this.#name = agentName(errand.node, run.lease.run);
+  }
+
+  /** It rejects only while the node is untouched. */
+  async carryOut(): Promise<Outcome> {
+    const { archive, program, optional } = this.#errand;
+    const lacksProgram = await this.#started();
+    if (lacksProgram && optional) return { kind: 'done', output: NOTHING_TO_CHANGE };
+    if (lacksProgram && !archive)
+      throw new Error(`it has no ${program}, so "apilb install" didn't set it up`);
+    await this.#brief(lacksProgram ? await archive?.() : undefined);
+    this.#busy = true;
+    return this.#outcome();
+  }
+
+  /** Hanging up any sooner would lose what is still on its way. If deleting fails, the lease's release tries again. */
+  async remove(): Promise<void> {
+    this.#stream?.close();
+    await deletePod(this.#run.api, this.#name, this.#busy).catch(() => undefined);
+  }
+
+  /** The pod begins when it has the last byte of this. */
+  async #brief(file: string | undefined): Promise<void> {
+    const { api, waitMs, interrupted } = this.#run;
+    const { config = '' } = this.#errand;
+    const stalled = new AbortController();
+    const timer = setTimeout(() => stalled.abort(), waitMs);
+    const giveUp = (): void => stalled.abort();
+    interrupted.throwIfAborted();
+    interrupted.addEventListener('abort', giveUp);
+    try {
+      const stream = (this.#stream = await attach(api, this.#name, stalled.signal));
+      await stream.send(
+        Buffer.from(`${file ? statSync(file).size : 0} ${Buffer.from(config).toString('base64')}\n`),
+      );
+      for await (const chunk of file ? createReadStream(file) : []) {
+        await stream.send(chunk as Buffer);
+        timer.refresh();
+      }
+    } catch (cause) {
+      const why = stalled.signal.aborted ? 'it stalled' : errorMessage(cause);
+      throw new Error(`sending to its pod failed: ${why}`, { cause });
+    } finally {
+      clearTimeout(timer);
+      interrupted.removeEventListener('abort', giveUp);
+    }
+  }
+
+  async #outcome(): Promise<Outcome> {
+    const limitMs = this.#run.waitMs * WAITS;
+    const unknown = (why: string): Outcome => ({
+      kind: 'failed',
+      output: `${why}, so how the node was left is unknown. On the node, "apilb doctor" shows that.`,
+    });
+    for (const end = performance.now() + limitMs; performance.now() < end; await sleep(POLL_MS)) {
+      // The cluster may be out of reach for a while, if the user's own connection goes through this node.
+      const pod = await this.#read().catch(() => null);
+      if (pod === undefined) return unknown('Its pod was deleted');
+      const ended = pod?.status?.containerStatuses?.[0]?.state?.terminated;
+      if (!ended) continue;
+      this.#busy = false;
+      const log = await this.#log().catch(() => ended.message ?? '');
+      const output = log.replace(/^apilb-fleet: .*\n/, '').trim();
+      if (ended.exitCode === NOT_BEGUN)
+        return { kind: 'untouched', why: `its pod didn't get the archive: ${output}` };
+      if (ended.exitCode > 128) return unknown(`${output}\nThe command was killed`);
+      return { kind: ended.exitCode === 0 ? 'done' : 'failed', output };
+    }
+    return unknown(`Its kubelet reported no end in ${formatDuration(limitMs)}`);
+  }
+
+  /** Gives whether the node lacks the program. */
+  async #started(): Promise<boolean> {
+    const { waitMs, interrupted } = this.#run;
+    let why = 'its kubelet never started it';
+    for (const end = performance.now() + waitMs; performance.now() < end; await sleep(POLL_MS)) {
+      interrupted.throwIfAborted();
+      const { phase, message, containerStatuses } = (await this.#read())?.status ?? {};
+      const { running, waiting, terminated } = containerStatuses?.[0]?.state ?? {};
+      if (phase === 'Failed')
+        throw new Error(`its pod failed: ${terminated?.message?.trim() ?? message ?? ''}`);
+      if (waiting?.reason === 'ErrImageNeverPull')
+        throw new Error(`it lacks the image ${this.#errand.image}; name one that it has with --agent-image`);
+      why = waiting?.message ?? waiting?.reason ?? why;
+      if (!running) continue;
+      const log = await this.#log().catch(errorMessage);
+      if ([HAS_PROGRAM, LACKS_PROGRAM].some((line) => log.includes(line))) return log.includes(LACKS_PROGRAM);
+      why = log || 'an earlier install is still running there';
+    }
+    throw new Error(`waited ${formatDuration(waitMs)} for its pod: ${why}`);
+  }
+
+  #read(): Promise<PodObject | undefined> {
+    return this.#run.api.get<PodObject>(`${PODS}/${this.#name}`).catch(unless(404));
+  }
+
+  #log(): Promise<string> {
+    return this.#run.api.text('GET', `${PODS}/${this.#name}/log?limitBytes=${MAX_LOG_BYTES}`);
+  }
+}
+
+/** It rejects only if the cluster won't have the pod, which would be so for every node. */
+export async function runErrand(run: Run, errand: Errand): Promise<Outcome> {
+  const { node, image, program, args } = errand;
+  const agent = new Agent(run, errand);
+  // The name is this run's own, so a conflict means that an earlier try got through.
+  await run.api.send('POST', PODS, agentPod(node, image, [program, ...args], run.lease)).catch(unless(409));
+  try {
+    return await agent.carryOut();
+  } catch (error) {
+    return { kind: 'untouched', why: run.interrupted.aborted ? 'interrupted' : errorMessage(error) };
+  } finally {
+    await agent.remove();
+  }
+}

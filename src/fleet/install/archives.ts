@@ -1,0 +1,66 @@
+// The archives that `fleet install` can send: the files that it was given, or the one that it runs from.
+import { createReadStream, existsSync, mkdtempSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { errorMessage } from '../../base/errors.ts';
+import { ConfigError } from '../../config/error.ts';
+import { run } from '../../node/host.ts';
+import { ARCHIVE_PARTS, imageOf, ownArchive } from '../../node/image.ts';
+
+const PLATFORMS: Record<number, string> = { 62: 'linux/amd64', 183: 'linux/arm64' };
+
+export interface Archive {
+  readonly tag: string;
+  readonly platform: string;
+  /** The path of the .tgz, whose files are one folder down. */
+  readonly file: () => Promise<string>;
+}
+
+async function archiveIn(folder: string, file: Archive['file']): Promise<Archive> {
+  const elfHeader = await buffer(createReadStream(join(folder, 'runtime/node'), { end: 19 }));
+  return { tag: (await imageOf(folder)).tag, platform: PLATFORMS[elfHeader.readUInt16LE(18)] ?? '', file };
+}
+
+async function fromFile(path: string, scratch: string): Promise<Archive> {
+  if (!existsSync(path)) throw new ConfigError(`--archive: ${path}: no such file`);
+  const [file, folder] = [resolve(path), mkdtempSync(`${scratch}/`)];
+  try {
+    await run('tar', '-xzf', file, '-C', folder, '--strip-components=1');
+    return await archiveIn(folder, () => Promise.resolve(file));
+  } catch (error) {
+    const why = errorMessage(error).replaceAll(`${folder}/`, '').split('\n')[0] ?? '';
+    throw new ConfigError(
+      `--archive: ${path} isn't apilb's archive, like apilb-VERSION-linux-x64.tgz: ${why}`,
+    );
+  }
+}
+
+function fromOwn(scratch: string): Promise<Archive> {
+  let folder: string;
+  try {
+    folder = ownArchive();
+  } catch {
+    throw new ConfigError(
+      "this apilb doesn't run from the unpacked archive, so name the .tgz with --archive",
+    );
+  }
+  const file = join(scratch, 'own.tgz');
+  const parts = ARCHIVE_PARTS.map((part) => `./${part}`);
+  // Only once a node asks for it: one that has this version doesn't.
+  let packed: Promise<string> | undefined;
+  return archiveIn(
+    folder,
+    () => (packed ??= run('tar', '-czf', file, '-C', folder, ...parts).then(() => file)),
+  );
+}
+
+/** By platform. */
+export async function openArchives(paths: readonly string[], scratch: string): Promise<Map<string, Archive>> {
+  const opening = paths.length > 0 ? paths.map((path) => fromFile(path, scratch)) : [fromOwn(scratch)];
+  const archives = new Map<string, Archive>();
+  for (const archive of await Promise.all(opening)) {
+    if (archives.has(archive.platform)) throw new ConfigError(`--archive: two are for ${archive.platform}`);
+    archives.set(archive.platform, archive);
+  }
+  return archives;
+}

@@ -1,0 +1,88 @@
+// The order of an install or an uninstall: one worker, the other workers in batches, then each master alone.
+import { count } from '../../admin/format.ts';
+import { listMisses, type Miss, nameNodes } from '../groups.ts';
+import { type Errand, NOTHING_TO_CHANGE, type Outcome } from './agent.ts';
+
+/** If this many nodes in a row are out of reach before any has worked, the fault isn't theirs. */
+const MAX_FALSE_STARTS = 3;
+
+export interface Progress {
+  readonly done: number;
+  /** Out of reach, and as they were. */
+  readonly missed: Miss[];
+  readonly failed: number;
+  /** Never tried, because it stopped. */
+  readonly left: number;
+}
+
+export interface RolloutOptions {
+  readonly batch: number;
+  readonly visit: (errand: Errand) => Promise<Outcome>;
+  readonly shouldStop: () => boolean;
+  readonly say: (line: string) => void;
+}
+
+const inOrder = (errands: readonly Errand[]): Errand[] =>
+  errands.toSorted((a, b) => Number(a.node.isMaster) - Number(b.node.isMaster));
+
+/** Takes the next nodes off the queue. They go alone until one has shown that the change works. */
+function nextBatch(queue: Errand[], batch: number, isProven: boolean): Errand[] {
+  const workers = queue.slice(0, batch).filter(({ node }) => !node.isMaster).length;
+  return queue.splice(0, isProven ? Math.max(workers, 1) : 1);
+}
+
+export function describeOrder(errands: readonly Errand[], batch: number): string[] {
+  const names = (some: readonly Errand[]): string => nameNodes(some.map(({ node }) => node.name));
+  const [first, ...rest] = inOrder(errands);
+  const workers = rest.filter(({ node }) => !node.isMaster);
+  const masters = rest.filter(({ node }) => node.isMaster);
+  return [
+    ...(first ? [`  first ${first.node.name}`] : []),
+    ...(workers.length > 0 ? [`  then the other workers, ${batch} at a time: ${names(workers)}`] : []),
+    ...(masters.length > 0 ? [`  then the masters, one at a time: ${names(masters)}`] : []),
+  ];
+}
+
+export async function rollOut(errands: readonly Errand[], options: RolloutOptions): Promise<Progress> {
+  const { batch, visit, shouldStop, say } = options;
+  const queue = inOrder(errands);
+  const missed: Miss[] = [];
+  let [done, failed] = [0, 0];
+  async function take(errand: Errand): Promise<void> {
+    const { node } = errand;
+    const outcome = await visit(errand);
+    if (outcome.kind === 'untouched') {
+      missed.push({ node, why: outcome.why });
+      say(`${node.name}: left as it was`);
+    } else if (outcome.kind === 'failed') {
+      failed++;
+      [`${node.name}: failed`, ...outcome.output.split('\n').map((line) => `    ${line}`)].forEach(say);
+    } else {
+      const isIdle = outcome.output.endsWith(NOTHING_TO_CHANGE);
+      say(`${node.name}: ${isIdle ? 'nothing to change' : 'done'} (${++done} of ${errands.length})`);
+    }
+  }
+  while (queue.length > 0 && failed === 0 && !shouldStop()) {
+    if (done === 0 && missed.length >= MAX_FALSE_STARTS) break;
+    const some = nextBatch(queue, batch, done > 0);
+    say(`Working on ${nameNodes(some.map(({ node }) => node.name))}`);
+    // The others of a batch are seen to their end, even if one of them throws.
+    for (const result of await Promise.allSettled(some.map(take)))
+      if (result.status === 'rejected') throw result.reason;
+  }
+  return { done, missed, failed, left: queue.length };
+}
+
+/** Says how it ended, and gives whether every node is done. */
+export function sumUp({ done, missed, failed, left }: Progress, say: (line: string) => void): boolean {
+  if (missed.length > 0)
+    [`Left as they were, ${count(missed.length, 'node')}:`, ...listMisses(missed)].forEach(say);
+  if (missed.length + failed + left === 0) {
+    say(done > 0 ? `Done on ${count(done, 'node')}.` : NOTHING_TO_CHANGE);
+    return true;
+  }
+  say(
+    `${done} done, ${failed} failed, ${missed.length + left} untouched. Run the command again to carry on.`,
+  );
+  return false;
+}
