@@ -8,6 +8,7 @@ import { until } from '../support/wait.js';
 import { unpackArchive, variantOf } from './install/archive.js';
 import { startCluster } from './lab/cluster.js';
 import { CONFIG, stepsOf } from './lab/pods.js';
+import { RELEASE, releasedArchive } from './lab/release.js';
 import { SystemdHost } from './lab/systemd-host.js';
 
 const configFor = (port) =>
@@ -23,6 +24,7 @@ cluster.node.spawn(process.execPath, ['-e', ECHO]);
 
 const [v1, v2, bad] = ['v1', 'v2', 'bad'].map((name) => node.path(`/var/lib/${name}`));
 await unpackArchive(v1);
+await releasedArchive(v1, node.path('/var/lib/v0'));
 await variantOf(v1, v2, '');
 await variantOf(v1, bad, 'if (process.env.NOTIFY_SOCKET) process.exit(1)');
 node.write('/etc/lb.yaml', configFor(6443));
@@ -72,6 +74,20 @@ await step('uninstall leaves nothing', async (t) => {
   await node.shell('apilb uninstall');
   t.equal(await files(), clean);
 });
+
+await step(
+  `the service of ${RELEASE} survives a failed upgrade and a good one, with nothing cut`,
+  async (t) => {
+    node.write(CONFIG, configFor(6443));
+    await node.shell(`ln -s /var/lib/v0/bin/apilb /usr/local/bin/
+    cp /var/lib/v0/deploy/apilb.service /etc/systemd/system/; systemctl enable --now apilb; apilb wait`);
+    const upgrades = `(/var/lib/bad/bin/apilb install || true) 2>&1 | grep 'as it was'
+    /var/lib/v1/bin/apilb install`;
+    t.strictSame(await underLoad(upgrades), []);
+    t.match(await status(), { pid: await mainPid(), controlSocket: '/var/lib/apilb/control.sock' });
+    await node.shell('apilb uninstall; rm /usr/local/bin/apilb');
+  },
+);
 
 await step('placed by hand, it runs with no root, no capability and no warning', async (t) => {
   node.write(CONFIG, configFor(6443));

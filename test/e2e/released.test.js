@@ -1,23 +1,12 @@
-// An upgrade from the last release and a rollback to it. That release is built from the repository's history.
-import { execFileSync } from 'node:child_process';
-import { mkdtempSync, rmSync, symlinkSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+// An upgrade from the last release and a rollback to it.
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import t from 'tap';
 import { runCli } from '../support/cli.js';
 import { openWatches, startRequests, startSite, startStream } from '../support/takeover.js';
+import { buildRelease, RELEASE } from './lab/release.js';
 
-const RELEASE = 'e764fdb';
 const WATCHES = 550;
-const root = fileURLToPath(new URL('../..', import.meta.url));
-
-const folder = mkdtempSync(join(tmpdir(), 'apilb-release-'));
-t.teardown(() => rmSync(folder, { recursive: true, force: true }));
-execFileSync('sh', ['-c', `git archive ${RELEASE} | tar -xC "$0"`, folder], { cwd: root });
-symlinkSync(join(root, 'node_modules'), join(folder, 'node_modules'));
-execFileSync('sh', ['-c', 'npm run install && npm run build'], { cwd: folder, stdio: 'pipe' });
-const released = { bin: join(folder, 'dist/apilb.cjs') };
+const released = { bin: join(await buildRelease(), 'dist/apilb.cjs') };
 
 t.test(`an upgrade from ${RELEASE} and a rollback to it cut nothing, and keep the drains`, async (t) => {
   const site = await startSite(t);

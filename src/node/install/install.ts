@@ -111,6 +111,7 @@ export async function planInstall(given: InstallFlags, command: string[], contex
     context,
   );
 
+  const link = linkStep(COMMAND_LINK, apilb);
   const steps = [
     ...folders.map(folderStep),
     ...stateDirs.map((path) => ({
@@ -120,9 +121,11 @@ export async function planInstall(given: InstallFlags, command: string[], contex
     })),
     ...programStep(archive, program),
     ...(store ? [...store.pin, ...(await loadSteps(image.name, store.tool, program))] : releaseSteps()),
-    ...linkStep(COMMAND_LINK, apilb),
+    ...(manifest ? link : []),
     ...pointing.hostsSteps,
     ...swap.steps,
+    // A unit that was placed by hand runs whatever the link leads to, and an undo starts that unit again.
+    ...(manifest ? [] : link),
     ...pointing.kubeletSteps,
     ...swap.release,
   ];
