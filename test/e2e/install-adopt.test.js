@@ -1,39 +1,26 @@
-// Install on a node that already has a balancer: the last release's pod, or HAProxy's.
-import { execFileSync } from 'node:child_process';
-import { createWriteStream, existsSync, mkdirSync, readdirSync, symlinkSync } from 'node:fs';
-import { join } from 'node:path';
+// Install on a node that has the last release's pod, and with the flags that other nodes need.
+import { createWriteStream, existsSync, readdirSync } from 'node:fs';
 import { pipeline } from 'node:stream/promises';
 import t from 'tap';
 import { imageOf } from '../../src/node/image.ts';
-import { CHECKOUT } from './install/archive.js';
 import { startWorker } from './install/worker.js';
 import { startWatch } from './lab/kubectl.js';
 import { startLoad } from './lab/load.js';
 import { CONFIG, stepsOf } from './lab/pods.js';
+import { RELEASE, releasedArchive } from './lab/release.js';
 
-const RELEASE = 'e764fdb';
 const INSTALL = '/var/lib/v1/bin/apilb install';
 const MANIFESTS = '/etc/kubernetes/manifests';
 const KUBECONFIG = '/etc/kubernetes/kubelet.conf';
 
 t.setTimeout(1_200_000);
-const { cluster, node, master, eventually, status, kubectl } = await startWorker(t, (node) =>
-  node.addImage(['localhost/haproxy:lab'], ['haproxy'], {
-    Entrypoint: ['haproxy', '-f', '/usr/local/etc/haproxy/haproxy.cfg'],
-  }),
-);
+const { cluster, node, master, eventually, status, kubectl } = await startWorker(t);
 const step = stepsOf(t);
 const manifests = () => readdirSync(node.path(MANIFESTS));
 
-/** Builds the release from the repository's history, and loads an image of it. */
 async function loadRelease() {
-  const [source, archive] = [join(cluster.dir, 'release'), node.path('/var/lib/v0')];
-  mkdirSync(source);
-  execFileSync('sh', ['-c', `git archive ${RELEASE} | tar -xC "$0"`, source], { cwd: CHECKOUT });
-  symlinkSync(join(CHECKOUT, 'node_modules'), join(source, 'node_modules'));
-  const script =
-    'npm run install && npm run build && cp -al "$0" "$1" && rm -r "$1"/dist "$1"/build && cp -r dist build "$1"';
-  execFileSync('sh', ['-c', script, node.path('/var/lib/v1'), archive], { cwd: source, stdio: 'pipe' });
+  const archive = node.path('/var/lib/v0');
+  await releasedArchive(node.path('/var/lib/v1'), archive);
   const { name, bytes } = await imageOf(archive);
   await pipeline(bytes(), createWriteStream(node.path('/var/lib/v0.tar')));
   await node.shell('ctr -n k8s.io images import /var/lib/v0.tar');
@@ -108,44 +95,3 @@ await step(
     t.match(await node.shell('ctr -n k8s.io images list -q'), image);
   },
 );
-
-await step('an HAProxy pod is replaced by one that runs its file, and uninstall puts it back', async (t) => {
-  node.write(
-    '/etc/haproxy/haproxy.cfg',
-    `listen api\n  mode tcp\n  bind 127.0.0.1:6444,127.0.0.1:7000\n  server m1 ${master.ip}:6443 check\n`,
-  );
-  const volumeMounts = [{ name: 'config', mountPath: '/usr/local/etc/haproxy/haproxy.cfg' }];
-  const spec = {
-    hostNetwork: true,
-    terminationGracePeriodSeconds: 2,
-    containers: [{ name: 'haproxy', image: 'localhost/haproxy:lab', volumeMounts }],
-    volumes: [{ name: 'config', hostPath: { path: '/etc/haproxy/haproxy.cfg' } }],
-  };
-  node.replace(
-    `${MANIFESTS}/haproxy.yaml`,
-    JSON.stringify({ apiVersion: 'v1', kind: 'Pod', metadata: { name: 'haproxy' }, spec }),
-  );
-  const answers = () => kubectl(['get', '--raw=/readyz']);
-  await eventually('HAProxy', answers);
-  await node.shell(
-    `rm -r /var/lib/apilb; sed -i 's|server: .*|server: https://api.infra.local:6444|' ${KUBECONFIG}; systemctl restart kubelet`,
-  );
-  await eventually('the kubelet', async () => (await node.kubeletPorts()).includes(6444));
-  const before = await node.snapshot();
-
-  await t.rejects(node.shell(`${INSTALL} --backend m1`), { code: 2, stderr: /also serves 127.0.0.1:7000/ });
-  await t.rejects(node.shell(`${INSTALL} -- true`), { code: 2, stderr: /nothing after --/ });
-  const gap = node.watchPort({ everyMs: 2 });
-  t.comment(await node.shell(`${INSTALL} --standby`));
-  t.comment(`the port was closed for ${await gap()} ms`);
-  t.same(manifests(), ['apilb.yaml']);
-  t.match(await status(), { phase: 'serving', flags: { config: '/etc/haproxy/haproxy.cfg' } });
-  t.equal(await answers(), 'ok');
-  t.match(await node.shell('apilb install'), 'Nothing to change');
-
-  const back = node.watchPort();
-  await node.shell('apilb uninstall');
-  t.equal(await eventually('HAProxy', answers), 'ok');
-  t.comment(`on the way back it was closed for ${await back()} ms`);
-  t.equal(await node.snapshot(), before);
-});

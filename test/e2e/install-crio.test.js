@@ -21,6 +21,8 @@ cluster.node.spawn(process.execPath, ['-e', "require('net').createServer((c) => 
 node.write('/etc/lb.yaml', "backends: ['127.0.0.1:6443']\nhealthCheck: { type: tcp }\n");
 node.write('/etc/containers/policy.json', '{ "default": [{ "type": "insecureAcceptAnything" }] }');
 node.write('/etc/crio/crio.conf.d/10-crio.conf', '');
+// buildah makes this file the first time that it pulls.
+node.write('/etc/cni/net.d/cni.lock', '');
 await node.start();
 await node.shell(`rm /etc/kubernetes/kubelet.conf; mkdir /run/crio
   setsid ${process.execPath} ${STAND_IN} /run/crio/crio.sock &>/dev/null &

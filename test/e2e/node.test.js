@@ -1,7 +1,7 @@
 // The pod that `apilb manifest` prints, from the image that the Containerfile builds, on a real kubelet.
 // The steps share one node and follow its life, so each builds on the one before.
 import { once } from 'node:events';
-import { readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import t from 'tap';
@@ -88,6 +88,14 @@ await step('the pod starts before any apiserver, and the node registers through 
   await eventually('the mirror pod', async () => (await get(['pod', ...POD])).status.phase === 'Running');
   await Promise.all([m2, m3].map(startAudited));
   await allReady(m1, m2, m3);
+
+  const log = await node.shell('cat /var/log/pods/*_apilb-node1_*/*/*.log');
+  const warnings = log.split('\n').filter((line) => /"level":"(warn|error)"|stderr/.test(line));
+  t.same(
+    warnings.filter((line) => !/\bm[123]\b|master/.test(line)),
+    [],
+    'the default pod warns only of the masters that were down',
+  );
 });
 
 await step('it keeps private state on the node, in a folder that nobody prepared', async (t) => {
@@ -210,6 +218,33 @@ await step('the config and the hosts file are followed, in place and by rename',
   t.equal(await balancerPid(), pid, 'it never restarted, and kept the port of its liveness probe');
 });
 
+await step("the pod follows the node's resolv.conf, by rename and through a link", async (t) => {
+  const records = { 'moving.one.test': '10.99.0.51', 'moving.two.test': '10.99.0.52' };
+  const script = `const { startNameServer } = await import('${new URL('../support/name-server.js', import.meta.url)}');
+    console.log((await startNameServer(${JSON.stringify(records)})).address);`;
+  const server = cluster.node.spawn(process.execPath, ['--input-type=module', '-e', script], {
+    stdio: ['ignore', 'pipe', 'inherit'],
+  });
+  const address = String(await once(server.stdout, 'data')).trim();
+  const resolver = `resolver: { nameservers: ['${address}'], refresh: 1s }`;
+  node.replace(CONFIG, `backends: [m2.infra.local, moving]\ndomain: ''\n${resolver}\n`);
+  const foundIn = (domain) =>
+    eventually(domain, async () =>
+      (await backends()).some(({ resolved }) => resolved.includes(records[`moving.${domain}`])),
+    );
+
+  node.replace('/etc/resolv.conf', 'search one.test\n');
+  t.ok(await foundIn('one.test'));
+  await node.shell(
+    "mkdir -p /run/systemd/resolve; echo 'search two.test' > /run/systemd/resolve/stub-resolv.conf",
+  );
+  rmSync(node.path('/etc/resolv.conf'));
+  symlinkSync('../run/systemd/resolve/stub-resolv.conf', node.path('/etc/resolv.conf'));
+  t.ok(await foundIn('two.test'));
+  node.replace('/etc/resolv.conf', 'nameserver 127.0.0.1\n');
+  node.replace(CONFIG, 'backends: [m1, m2, m3]\n');
+});
+
 await step("with the kubelet's certificate, a fourth master is found and used with no edit", async (t) => {
   node.write('/etc/kubernetes/pki/ca.key', 'stands in for the secret', 0o600);
   await installPod('apilb', '--kubelet-cert', '--server-name', 'api.infra.local');
@@ -285,14 +320,8 @@ await step(`with ${DOWNLOADS} stalled downloads, all of its memory fits the pod'
   const report = Object.entries({ ...parts, total }).map(([part, n]) => `${part} ${(n / MIB).toFixed(1)}`);
   t.comment(`MiB: ${report.join(', ')}`);
   const { connections, memory } = await status();
-  t.comment(`${memory.shed} were shed`);
-  t.ok(connections + memory.shed >= DOWNLOADS, 'every download is still open, or was shed for memory');
-  t.comment(
-    readFileSync(`/proc/${serving}/status`, 'utf8')
-      .match(/^Rss.*/gm)
-      .join(),
-    JSON.stringify(memory),
-  );
+  t.equal(memory.shed, 0, 'none was reset for memory');
+  t.ok(connections >= DOWNLOADS, 'every download is still open');
   t.ok(parts.sockets > 0, 'the sockets were found');
   t.ok(total <= 128 * MIB, 'resident memory, pipes and socket buffers are within 128 MiB', { report });
   t.equal(await servedBy(), m4.ip, 'other requests still pass');

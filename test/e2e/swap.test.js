@@ -29,7 +29,7 @@ listen api
 `;
 
 /** Kubespray's pods name no command, no arguments and no user. */
-function install(name, { port, config, file, mountPath, mode, command }) {
+function install(name, { port, config, file, mountPath, mode, command, args }) {
   const folder = `/etc/${name}`;
   node.write(`${folder}/${file}`, config(port), 0o755);
   chmodSync(node.path(folder), mode);
@@ -38,6 +38,7 @@ function install(name, { port, config, file, mountPath, mode, command }) {
     image: APILB_IMAGE,
     imagePullPolicy: 'IfNotPresent',
     command,
+    args,
     resources: { requests: { cpu: '25m', memory: '32M' } },
     readinessProbe: { httpGet: { path: '/healthz', port: port + 2000 }, periodSeconds: 1 },
     volumeMounts: [{ name: 'config', mountPath, readOnly: true }],
@@ -62,14 +63,14 @@ const PODS = {
     ...HAPROXY,
     port: 6450,
     mode: 0o700,
-    command: named('haproxy', '-f', HAPROXY.mountPath),
+    command: named('haproxy', '-W', '-db', '-f', HAPROXY.mountPath),
     capabilities: DAC_OVERRIDE,
   },
   readable: {
     ...NGINX,
     port: 6451,
     mode: 0o755,
-    command: named('nginx', '-g', 'daemon off;'),
+    args: named('nginx', '-g', 'daemon off;'),
     capabilities: '0',
   },
 };

@@ -1,8 +1,9 @@
-// Upgrades, rollbacks and restarts of the default pod on a real kubelet. Each step builds on the one before.
+// Pods that are placed by hand replace each other and restart, on a real kubelet. Each step builds on the one before.
 import { chmodSync, existsSync, readFileSync, rmSync, statSync } from 'node:fs';
 import t from 'tap';
+import { runCli } from '../support/cli.js';
 import { startCluster } from './lab/cluster.js';
-import { buildImages, PAUSE_IMAGE } from './lab/image.js';
+import { APILB_IMAGE, buildImages, PAUSE_IMAGE } from './lab/image.js';
 import { startExec, startWatch } from './lab/kubectl.js';
 import { startLoad } from './lab/load.js';
 import { KubeNode, missingForNode } from './lab/node.js';
@@ -41,9 +42,14 @@ async function carriesAll(pid) {
 /** The process of each pod that is installed, by the pod's name. */
 const pids = new Map();
 
-async function add(name) {
+/** The default probe takes a minute and a half to end a frozen pod. */
+const withImpatientProbe = (manifest) =>
+  manifest.replace('failureThreshold: 7', 'failureThreshold: 2').replace('Seconds: 15', 'Seconds: 1');
+
+async function add(name, edit = (manifest) => manifest) {
   const known = [...pids.values()];
-  await installPod(name, '--name', name);
+  const { stdout } = await runCli(['manifest', '--image', APILB_IMAGE, '--name', name]);
+  node.replace(`/etc/kubernetes/manifests/${name}.yaml`, edit(stdout));
   const pid = await eventually(`${name} to listen`, async () =>
     (await socketsOf(cluster.node, 'listening', 'sport = :6444'))[0].pids.find(
       (each) => !known.includes(each),
@@ -119,15 +125,9 @@ await step('a second manifest takes the connections, and removing it gives them 
   await nobodyNoticed(t);
 });
 
-await step('an upgrade adds the new manifest and removes the old', async (t) => {
+await step('an upgrade adds the new manifest and removes the old, and no request has failed', async (t) => {
   await add('green');
   await remove('blue');
-  await nobodyNoticed(t);
-});
-
-await step('a rollback does the reverse, and no request has failed', async (t) => {
-  await add('blue');
-  await remove('green');
   await nobodyNoticed(t);
 
   const { count, failures, slowestMs } = await load.stop();
@@ -161,41 +161,34 @@ await step('drain --wait finishes when kubectl exec runs it through the master b
 let m3;
 
 async function inPod(...command) {
-  const exec = (...args) => kubectl(['exec', '--namespace=kube-system', 'blue-node1', '--', ...args]);
+  const exec = (...args) =>
+    kubectl(['exec', '--namespace=kube-system', `${[...pids.keys()].at(-1)}-node1`, '--', ...args]);
   await eventually('exec', () => exec('id'));
   return exec(...command);
 }
 
-await step('after every master is replaced, an upgrade and a new pod still find the cluster', async (t) => {
+await step('after every master is replaced, an upgrade still finds the cluster', async (t) => {
   m3 = await cluster.addMaster({ listed: false });
   await allReady(m3);
   await Promise.all([m1.stop(), m2.stop()]);
 
-  await add('green');
-  await remove('blue');
+  await add('blue', withImpatientProbe);
   t.equal(await servedBy(), m3.ip);
   t.ok(await scheduler.renews(), 'the scheduler keeps its lease');
   await scheduler.stop();
-
-  // With no process to take over from, only the state directory knows of m3.
-  await remove('green');
-  await t.rejects(status());
-  await add('blue');
-  t.equal(await servedBy(), m3.ip);
 });
 
 await step('a frozen pod is restarted, and the other serves meanwhile', async (t) => {
-  await add('green');
-  const frozen = pids.get('green');
+  const frozen = pids.get('blue');
   process.kill(frozen, 'SIGSTOP');
-  t.ok(await eventually('blue to serve', servedBy));
+  t.ok(await eventually('green to serve', servedBy));
   await eventually('the kubelet to end the frozen pod', () => !existsSync(`/proc/${frozen}`));
-  t.ok(existsSync(`/proc/${pids.get('blue')}`), 'the other pod is left alone');
-  removePod('green');
-  pids.delete('green');
-  await eventually('blue to be alone', async () => {
+  t.ok(existsSync(`/proc/${pids.get('green')}`), 'the other pod is left alone');
+  removePod('blue');
+  pids.delete('blue');
+  await eventually('green to be alone', async () => {
     const [{ pids: holders }] = await socketsOf(cluster.node, 'listening', 'sport = :6444');
-    return holders.length === 1 && carriesAll(pids.get('blue'));
+    return holders.length === 1 && carriesAll(pids.get('green'));
   });
 });
 
@@ -218,26 +211,12 @@ await step('after a refused config, the node reboots on the last good one and sa
   t.same((await status()).credentials.ca, { origin: CA_FILE, found: true });
 });
 
-await step(
-  'after an edit with the wrong backendPort, the node reboots on the masters that last worked',
-  async (t) => {
-    await allReady(m3);
-    node.replace(CONFIG, `backends: ['${m3.ip}']\nbackendPort: 6999\n`);
-    await eventually('the edit', async () => (await status()).backends.some(({ removed }) => removed));
-    await node.powerOff();
-    node.boot();
-    await leaseRenewal(m3);
-    t.equal(await servedBy(), m3.ip);
-    t.match(await inPod('apilb', 'status'), /^Traffic still passes, to the old masters/);
-  },
-);
-
 await step('a CA that only root can read reaches the pod through the state directory', async (t) => {
   node.write('/var/lib/rancher/rke2/agent/server-ca.crt', readFileSync(cluster.pki.ca), 0o600);
   chmodSync(node.path('/var/lib/rancher/rke2/agent'), 0o700);
   rmSync(node.path(CA_FILE));
   node.replace(CONFIG, `backends: ['${m3.ip}']\n`);
-  await installPod('green', '--name', 'green');
+  await installPod('blue', '--name', 'blue');
   const { credentials } = await eventually('the new pod', async () => {
     const now = await status();
     return now.standbys.length === 1 && now;

@@ -137,37 +137,40 @@ export async function testLayout(t, layout) {
     t.notMatch(await network(), /apilb\n|169\.254/);
   });
 
-  await step(`with the balancer on ${balancerPort}, a node joins as a worker, and then as a master`, async (t) => {
-    const machine = await startMachine(t, layout);
-    const { cluster, node, status } = machine;
-    const reset = () =>
-      node.shell(`apilb uninstall
+  await step(
+    `with the balancer on ${balancerPort}, a node joins as a worker, and then as a master`,
+    async (t) => {
+      const machine = await startMachine(t, layout);
+      const { cluster, node, status } = machine;
+      const reset = () =>
+        node.shell(`apilb uninstall
         rm -r /var/lib/kubelet/{config.yaml,pki} /etc/kubernetes/*; mkdir /etc/kubernetes/manifests; systemctl stop kubelet`);
 
-    const joinCommand = await prepareJoin(machine);
-    const clean = await node.snapshot();
-    await t.rejects(
-      node.shell(`${INSTALL} --config /etc/lb.yaml --backend m1 -- kubeadm join --no-such-flag`),
-      { stderr: /kubeadm failed.*as it was/s },
-    );
-    t.equal(await node.snapshot(), clean);
-    await installAround(t, machine, '--backend m1', joinCommand);
-    t.match(await status(), { listen: [`127.0.0.1:${balancerPort}`], standbys: { length: 0 } });
-    await reset();
-    await cluster.kubectl(['delete', 'node', 'node1'], { via: cluster.masters[0] });
+      const joinCommand = await prepareJoin(machine);
+      const clean = await node.snapshot();
+      await t.rejects(
+        node.shell(`${INSTALL} --config /etc/lb.yaml --backend m1 -- kubeadm join --no-such-flag`),
+        { stderr: /kubeadm failed.*as it was/s },
+      );
+      t.equal(await node.snapshot(), clean);
+      await installAround(t, machine, '--backend m1', joinCommand);
+      t.match(await status(), { listen: [`127.0.0.1:${balancerPort}`], standbys: { length: 0 } });
+      await reset();
+      await cluster.kubectl(['delete', 'node', 'node1'], { via: cluster.masters[0] });
 
-    for (const [from, to] of [
-      ['ca.crt'],
-      ['ca.key'],
-      ['ca.crt', 'front-proxy-ca.crt'],
-      ['ca.key', 'front-proxy-ca.key'],
-      ['service-accounts.key', 'sa.key'],
-    ]) {
-      cpSync(join(dirname(cluster.pki.ca), from), node.path(`/etc/kubernetes/pki/${to ?? from}`));
-    }
-    await node.shell('cd /etc/kubernetes/pki; openssl pkey -in sa.key -pubout -out sa.pub');
-    await installAround(t, machine, '--backend m1', `${joinCommand} --control-plane`);
-    t.match(await status(), asMaster);
-    t.match(node.read('/etc/kubernetes/manifests/kube-apiserver.yaml'), `--secure-port=${apiPort}`);
-  });
+      for (const [from, to] of [
+        ['ca.crt'],
+        ['ca.key'],
+        ['ca.crt', 'front-proxy-ca.crt'],
+        ['ca.key', 'front-proxy-ca.key'],
+        ['service-accounts.key', 'sa.key'],
+      ]) {
+        cpSync(join(dirname(cluster.pki.ca), from), node.path(`/etc/kubernetes/pki/${to ?? from}`));
+      }
+      await node.shell('cd /etc/kubernetes/pki; openssl pkey -in sa.key -pubout -out sa.pub');
+      await installAround(t, machine, '--backend m1', `${joinCommand} --control-plane`);
+      t.match(await status(), asMaster);
+      t.match(node.read('/etc/kubernetes/manifests/kube-apiserver.yaml'), `--secure-port=${apiPort}`);
+    },
+  );
 }

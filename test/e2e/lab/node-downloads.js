@@ -1,10 +1,7 @@
 // node-downloads.js COUNT CA CERT KEY: starts COUNT downloads through the balancer and stalls each one
-// midway. Prints "stalled" when all are, or have been reset, and holds them until its input ends.
+// midway. Prints "stalled" when all are, and holds them until its input ends. It fails if one is cut.
 import { readFileSync } from 'node:fs';
 import { connect, createSecureContext } from 'node:tls';
-import { tsImport } from 'tsx/esm/api';
-
-const { errorBehindEnd } = await tsImport('../../../src/transport/stream/sockets.ts', import.meta.url);
 
 /** Read at full speed first, so that the kernel has grown its buffers as for a real download. */
 const READ_BYTES = 2 * 1024 * 1024;
@@ -20,11 +17,8 @@ function stall() {
   const socket = connect({ host: '127.0.0.1', port: 6444, servername: 'api.infra.local', secureContext });
   socket.write(REQUESTS);
   return new Promise((resolve, reject) => {
-    socket.on('error', () => resolve(socket));
-    socket.on('end', () => {
-      if (errorBehindEnd(socket) === 'ECONNRESET') resolve(socket);
-      else reject(new Error('a download ended early'));
-    });
+    socket.on('error', reject);
+    socket.on('end', () => reject(new Error('a download ended early')));
     socket.on('data', () => {
       if (socket.bytesRead >= READ_BYTES) resolve(socket.pause());
     });
