@@ -6,7 +6,7 @@ import type { ConfigFlags } from '../importers/load.ts';
 import { harmless } from '../log/terminal.ts';
 import { type BackendStatus, type ConnectionStatus, isUsable } from '../model/backend.ts';
 import type { Status } from '../model/status.ts';
-import { traceOutput } from './own-connection.ts';
+import { traceOutput } from '../remote/own-connection.ts';
 import { allBackends, fetchConnections, fetchStatus, sendCloseLast, sendDrain } from '../remote/client.ts';
 import { locateControl } from '../remote/locate.ts';
 

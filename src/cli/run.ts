@@ -13,8 +13,8 @@ import { hashConfig, type Revision } from '../runtime/revision.ts';
 import { StateDir } from '../runtime/state/directory.ts';
 import { loadLastGood, type LastGood } from '../runtime/state/last-good.ts';
 import { activatedSockets, notifySystemd } from '../runtime/systemd.ts';
-import { ConfigFiles } from './config-files.ts';
-import { Pids, type PidFlags } from './pids.ts';
+import { ConfigFiles } from '../runtime/config-files.ts';
+import { Pids, type PidFlags } from '../runtime/pids.ts';
 import type { Signals } from './signals.ts';
 import { allowOptimizing, onChurn, tuneForEngine } from './v8.ts';
 

@@ -1,6 +1,6 @@
 import { appendFileSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import t from 'tap';
-import { ConfigFiles } from '../../src/cli/config-files.ts';
+import { ConfigFiles } from '../../src/runtime/config-files.ts';
 import { loadConfig } from '../../src/importers/load.ts';
 import { FakeClock } from '../support/fake-clock.js';
 import { until } from '../support/wait.js';
