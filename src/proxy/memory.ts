@@ -26,6 +26,8 @@ const BUSY_SHARE = 1 / 4;
 const SURVEY_MS = 4000;
 /** With the two surveys that it takes to notice and to act, this makes keepalive's 50 s. */
 const UNANSWERED_MS = 40_000;
+/** A slow reader's socket asks for more only in large steps, so it may be reading all through a wait this long. */
+const READING_MS = 2000;
 const WARNING_INTERVAL_MS = 10_000;
 
 function budgetFor(use: MemoryUse | undefined, links: number): number {
@@ -33,6 +35,8 @@ function budgetFor(use: MemoryUse | undefined, links: number): number {
   const bytes = use.leftBytes - use.limitBytes * HEADROOM_SHARE - links * KERNEL_BYTES_PER_LINK;
   return Math.max(Math.round(bytes), LEAST_BUDGET_BYTES);
 }
+
+const idleMs = ({ waitedMs, hasRead }: Flow): number => waitedMs - (hasRead ? READING_MS : 0);
 
 const totalBytes = (flows: readonly Flow[]): number => flows.reduce((sum, { bytes }) => sum + bytes, 0);
 
@@ -138,8 +142,9 @@ export class MemoryBudget {
   /** The last resort. Whoever has taken nothing for longest goes first. */
   #shedBytes(flows: Flow[], excessBytes: number): void {
     if (excessBytes <= 0) return;
-    for (const { link, bytes, waitedMs } of flows.sort((a, b) => b.waitedMs - a.waitedMs)) {
-      if (excessBytes <= 0 || waitedMs === 0) break;
+    const waiting = flows.filter(({ waitedMs }) => waitedMs > 0);
+    for (const { link, bytes } of waiting.sort((a, b) => idleMs(b) - idleMs(a))) {
+      if (excessBytes <= 0) break;
       excessBytes -= bytes;
       if (!link.events) continue;
       link.events.shed();

@@ -138,6 +138,8 @@ export interface Flow {
   readonly bytes: number;
   /** How long its reader has taken none of the bytes that wait for it. 0 if none wait. */
   readonly waitedMs: number;
+  /** More has reached the reader than its socket takes by itself. */
+  readonly hasRead: boolean;
   /** The reader's host isn't acknowledging retransmissions or window probes. */
   readonly unanswered: boolean;
 }

@@ -85,6 +85,19 @@ await t.test('past the budget, whoever has taken nothing for longest is reset, a
   t.same(fates(), ['shed', 'shed', 'shed', undefined], 'a reader that keeps up is never reset');
 });
 
+await t.test('a slow reader outlasts a crowd that has just come and never read', async (t) => {
+  const slow = { bytes: 20 * MIB, waitedMs: 1500, hasRead: true };
+  const { clock, cgroup, fates } = watchFlows(
+    t,
+    slow,
+    { ...slow, waitedMs: 9000 },
+    { bytes: 10 * MIB, waitedMs: 200 },
+  );
+  cgroup.leftBytes = 40 * MIB;
+  clock.advance(1000);
+  t.same(fates(), [undefined, 'shed', 'shed']);
+});
+
 await t.test('buffers that are near the budget are caught soon after they pass it', async (t) => {
   const { clock, flows, fates } = watchFlows(t, ...PAUSED);
   clock.advance(1010);

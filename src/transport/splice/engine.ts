@@ -130,6 +130,7 @@ export class SpliceEngine implements Engine, GrantPool {
         reader: samples[at + SAMPLE.from] === CLIENT ? 'backend' : 'client',
         bytes: samples[at + SAMPLE.bytes] ?? 0,
         waitedMs: samples[at + SAMPLE.waitedMs] ?? 0,
+        hasRead: (samples[at + SAMPLE.delivered] ?? 0) >= TUNING.unreadBytes,
         unanswered: samples[at + SAMPLE.unanswered] === 1,
       });
     }
