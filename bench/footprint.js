@@ -31,9 +31,9 @@ const definition = {
 
 // Key, label, what to divide by, and apilb's target.
 const ROWS = [
-  ['startMs', 'Listening after, ms', 1],
-  ['resident', 'Resident when idle, MiB', MIB, 56 * MIB],
-  ['cpu', 'CPU when idle, % of a core', 1],
+  ['startMs', 'Listening after, ms', 1, 150],
+  ['resident', 'Resident when idle, MiB', MIB, 50 * MIB],
+  ['cpu', 'CPU when idle, % of a core', 1, 0.25],
   ['serviceBytes', `Each of ${SERVICES} more idle services, KiB`, KIB, MIB],
   ['bytesEach', `Each of ${figure(MANY)} idle connections, KiB`, KIB],
   ['stormPeak', 'Peak resident in a connection storm, MiB', MIB],

@@ -6,26 +6,22 @@ import { interleave, invalidRoundNotes, startPinned, withCpu } from './lib/round
 import { median, pairedRatio, validValues } from './lib/stats.js';
 import { installed, isApilb, isPeer, labelOf, PROXIES } from './lib/subjects.js';
 
-/** On every measure, the splice engine should be within `limit` times the peer that is best at it. */
 const WORKLOADS = {
-  small: { label: '1 KiB, 64 connections', size: SIZES.small, connections: 64, limit: 1.1 },
-  single: { label: '1 KiB, 1 connection', size: SIZES.small, connections: 1, limit: 1.1 },
-  medium: { label: '64 KiB, 16 connections', size: SIZES.medium, connections: 16, limit: 1.1 },
-  bulk: { label: '8 MiB, 4 connections', size: SIZES.large, connections: 4, limit: 1.1 },
-  connect: {
-    label: 'New connections, 32 at a time',
-    size: SIZES.small,
-    connections: 32,
-    reconnect: true,
-    limit: 1.2,
-  },
+  small: { label: '1 KiB, 64 connections', size: SIZES.small, connections: 64 },
+  single: { label: '1 KiB, 1 connection', size: SIZES.small, connections: 1 },
+  medium: { label: '64 KiB, 16 connections', size: SIZES.medium, connections: 16 },
+  bulk: { label: '8 MiB, 4 connections', size: SIZES.large, connections: 4 },
+  connect: { label: 'New connections, 32 at a time', size: SIZES.small, connections: 32, reconnect: true },
 };
 
-/** `cost` turns a value or a ratio into one for which less is better. */
+/** A cell that is this near the bare relay has met its target, whatever the peers do. */
+const NEAR_FLOOR = 1.03;
+
+/** `cost` turns a value or a ratio into one for which less is better. `limit` is the target, to the best peer. */
 const MEASURES = {
-  cpu: { label: 'CPU a request', unit: ' µs', cost: (value) => value },
-  rate: { label: 'Requests a second', unit: '', cost: (value) => 1 / value },
-  p50: { label: 'Median latency', unit: ' µs', cost: (value) => value },
+  cpu: { label: 'CPU a request', unit: ' µs', cost: (value) => value, limit: 0.95 },
+  rate: { label: 'Requests a second', unit: '', cost: (value) => 1 / value, limit: 1 },
+  p50: { label: 'Median latency', unit: ' µs', cost: (value) => value, limit: 1 },
 };
 
 const definition = {
@@ -67,12 +63,13 @@ function compare(names, rounds, key) {
   return { medians, best, ratios, toFloor: pairedRatio(rounds, 'splice', 'floor', key) };
 }
 
-function summaryRow({ label, limit }, measures) {
-  const cell = ([key, { medians, best, ratios }]) => {
+function summaryRow({ label }, measures) {
+  const cell = ([key, { medians, best, ratios, toFloor }]) => {
     if (!best || !ratios.splice) return '–';
-    const { cost, unit } = MEASURES[key];
+    const { cost, unit, limit } = MEASURES[key];
     const text = times(ratios.splice.median);
-    return `${figure(medians.splice, unit)}, ${boldIf(cost(ratios.splice.median) > limit, text)} ${best}`;
+    const missed = cost(ratios.splice.median) > limit && !(cost(toFloor.median) <= NEAR_FLOOR);
+    return `${figure(medians.splice, unit)}, ${boldIf(missed, text)} ${best}`;
   };
   const toFloor = Object.values(measures).map(({ toFloor }) => times(toFloor.median));
   return [label, ...Object.entries(measures).map(cell), toFloor.join(', ')];
