@@ -76,6 +76,8 @@ await step(
     const install = (flags) => node.shell(`${INSTALL} --image ${image} ${flags}`);
     await node.shell(`ctr -n k8s.io images import /var/lib/v1.tar; rm -r /etc/apilb
     mkdir -p /var/lib/kubelet/pki; cat ${cert} ${key} > /var/lib/kubelet/pki/kubelet-client-current.pem`);
+    node.write('/etc/moved.yaml', 'backends: [m1]\nadmin: { socket: /run/lb.sock }\n');
+    await t.rejects(install('--config /etc/moved.yaml'), { code: 2, stderr: /admin.socket: remove it/ });
     await install(`--config /etc/lb.yaml --manifests-dir ${MANIFESTS}`);
     t.match(node.read(KUBECONFIG), /server: https:..127.0.0.1:6444\n.*tls-server-name: api.infra.local/s);
     t.same(await node.kubeletPorts(), [6444]);

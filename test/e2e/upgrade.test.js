@@ -96,7 +96,7 @@ await step('a scheduler, a watch and an exec session start through the pod', asy
   node.write('/etc/apilb/kubeconfig', JSON.stringify({ clusters: [{ cluster: server }], users: [{ user }] }));
   node.write(
     CONFIG,
-    'backends: [m1, m2]\nkubeconfig: /etc/apilb/kubeconfig\ndiscovery: { kubernetes: true, interval: 5s }\n',
+    'backends: [m1, m2]\nkubeconfig: /etc/apilb/kubeconfig\ndiscovery: { kubernetes: true, interval: 5s }\ntimeouts: { drain: 20s }\n',
   );
   node.write('/etc/kubernetes/manifests/shell.yaml', JSON.stringify(SHELL_POD));
   node.boot(images.archives);
