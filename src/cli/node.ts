@@ -9,16 +9,16 @@ import type { InstallFlags } from '../node/install/desired.ts';
 import { planInstall } from '../node/install/install.ts';
 import { carryOut, type Context, type Step, takeLock } from '../node/install/transaction.ts';
 import { planUninstall, type UninstallFlags } from '../node/install/uninstall.ts';
-import { renderPod } from '../node/manifest/index.ts';
+import { renderPod, withNeedsOfConfig } from '../node/manifest/index.ts';
 import type { ManifestFlags } from '../node/manifest/settings.ts';
 
 function say(text: string): void {
   process.stdout.write(`${text.split('\n').map(harmless).join('\n')}\n`);
 }
 
-export function manifest(flags: ManifestFlags): Promise<number> {
-  process.stdout.write(renderPod(flags));
-  return Promise.resolve(0);
+export async function manifest(flags: ManifestFlags): Promise<number> {
+  process.stdout.write(renderPod(await withNeedsOfConfig(flags)));
+  return 0;
 }
 
 export async function image({ out }: { out: string }): Promise<number> {

@@ -12,6 +12,7 @@ export type Check =
   | 'ca'
   | 'discovery'
   | 'bypass'
+  | 'client-address'
   | 'intercept';
 
 export interface Finding {

@@ -11,6 +11,7 @@ import { readRecord } from '../node/install/record.ts';
 import { findKubelet } from '../node/kubelet.ts';
 import { flagsOfPod, isOwnPod, parsePod } from '../node/manifest/read.ts';
 import { fetchStatus } from '../remote/client.ts';
+import { checkClientAddress } from './client-address.ts';
 import { about, type Finding } from './finding.ts';
 
 const TIMEOUT_MS = 3000;
@@ -58,7 +59,7 @@ export function flagsOnNode({ flags }: Status): ConfigFlags | undefined {
 /** What only the running balancer knows to be wrong. */
 export function checkRunning(running: Status): Finding[] {
   const { abandoned, unresolved, backends, phase, phaseReason, stateDir, stateDirHung } = running;
-  const findings = checkRunningConfig(running);
+  const findings = [...checkRunningConfig(running), ...checkClientAddress(running.clientAddress)];
   for (const { address, at } of abandoned) {
     findings.push(
       about('port', 'listen').warning(

@@ -32,7 +32,7 @@ import {
 import { localRoute, remove, routingRule, RTM, type Rule } from './netlink/routes.ts';
 
 /** Not in 127.0.0.0/8, since the kubelet's and kube-proxy's firewall drops what other addresses send there. */
-const DIAL_ADDRESSES = ['169.254.164.44', 'fd61:7069:6c62::6444'] as const;
+export const DIAL_ADDRESSES = ['169.254.164.44', 'fd61:7069:6c62::6444'] as const;
 const ROUTING_TABLE = 16443;
 const NFT_TABLE = 'apilb-client-address';
 const REPLY_COMMENT = 'replies to the balancer';

@@ -9,7 +9,7 @@ import { loadConfig } from '../../importers/load.ts';
 import { processes, readIfThere } from '../host.ts';
 import { endpointOf, type Kubelet, serverOf } from '../kubelet.ts';
 import { flagsOfPod } from '../manifest/read.ts';
-import { type ManifestFlags, type PodSettings, podSettings } from '../manifest/settings.ts';
+import { type ManifestFlags, type PodSettings, podSettings, keepsClientAddress } from '../manifest/settings.ts';
 import { findOwnPod, type Manifest, type Proxy, proxyConfigOf, readManifests } from './adopt.ts';
 import { chooseConfig, type ConfigChoice } from './config.ts';
 import { makesMaster } from './kubeadm.ts';
@@ -169,6 +169,7 @@ export async function findDesired(
     flags.listen = [...new Set(opened), ...(flags.listen ?? [])];
   }
 
+  flags.keepClientAddress ??= keepsClientAddress(choice.config, podSettings(flags));
   const settings = podSettings(flags);
   const overridden = settings.listen.filter(({ service }) => !service);
   const listen = overridden.length > 0 ? overridden : choice.config.listen;

@@ -12,6 +12,7 @@ import { digest } from './record.ts';
 export const UNIT = 'apilb.service';
 export const UNIT_FILE = join(UNITS_DIR, UNIT);
 export const SOCKET_UNIT_FILE = join(UNITS_DIR, 'apilb.socket');
+const NET_ADMIN = 'CapabilityBoundingSet=CAP_NET_ADMIN\nAmbientCapabilities=CAP_NET_ADMIN';
 export const POD_ONLY_FLAGS = [
   'image',
   'name',
@@ -54,5 +55,6 @@ export function renderUnit(archive: string, command: string, settings: PodSettin
     readFileSync(join(archive, 'deploy', UNIT), 'utf8')
       .replace(/^ExecStart=.*/m, `ExecStart=${command} run --watch --replace ${args.join(' ')}`)
       .replace(/^ExecReload=apilb/m, `ExecReload=${command}`)
+      .replace(/^CapabilityBoundingSet=$/m, settings.keepClientAddress ? NET_ADMIN : '$&')
   );
 }

@@ -5,8 +5,10 @@ import { type Endpoint, isOwnAddress, overlap } from '../../base/endpoint.ts';
 import { ConfigError, show } from '../../config/error.ts';
 import type { Status } from '../../model/status.ts';
 import { holdersOf, socketsOn } from '../../runtime/socket-table.ts';
+import { DIAL_ADDRESSES, removeReturnPaths } from '../../transport/return-path.ts';
 import { findComponents } from '../components.ts';
 import { readIfThere, run } from '../host.ts';
+import { isLocal } from '../intercept/address.ts';
 import { endpointOf, findKubelet, reaches, type Server } from '../kubelet.ts';
 import { flagsOfPod, parsePod } from '../manifest/read.ts';
 import { fileStep, linkStep, linkTarget, removeIfEmpty, removeTree, unitStep } from './files.ts';
@@ -113,6 +115,7 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
     return isOpen || (await statusAt(controlSocket)) ? 'it is still running' : undefined;
   }
   const { intercept } = flagsOfPod(parsePod(readIfThere(runner) ?? ''));
+  const keptAddresses = Boolean(status?.clientAddress) || DIAL_ADDRESSES.some(isLocal);
   const undoIntercept = (): Promise<string> => run(COMMAND_LINK, 'intercept', '--undo');
   const present = config && readIfThere(config.file);
   const isEdited = config !== undefined && present !== undefined && digest(present) !== config.written;
@@ -124,6 +127,7 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
     ...(runner === UNIT_FILE ? unitStep(UNIT, undefined) : fileStep(runner, undefined)),
     { title: 'wait for apilb to stop', apply: () => waitFor('apilb to stop', isStopped, context.timeoutMs) },
     ...(intercept ? [remove("intercept's address and nftables table", undoIntercept)] : []),
+    ...(keptAddresses ? [remove('the routes and rules of clientAddress: keep', removeReturnPaths)] : []),
     ...(proxy ? fileStep(proxy.file, proxy.text) : []),
     ...(hosts
       ? [remove(`"${hosts.line}" from ${hosts.file}`, () => removeLine(hosts.file, hosts.line))]

@@ -1,5 +1,7 @@
+import { join } from 'node:path';
 import { stringify } from 'yaml';
 import { type Endpoint, formatEndpoint } from '../../base/endpoint.ts';
+import { loadConfig } from '../../importers/load.ts';
 import {
   KUBECONFIG_ANNOTATION,
   kubeletKubeconfig,
@@ -7,8 +9,9 @@ import {
   pathFlags,
   podMounts,
   preparationMounts,
+  ROOT_FOR_ANNOTATION,
 } from './mounts.ts';
-import { type ManifestFlags, type PodSettings, podSettings, STATE_DIR } from './settings.ts';
+import { keepsClientAddress, type ManifestFlags, type PodSettings, podSettings, STATE_DIR } from './settings.ts';
 
 /** The image's user. It owns nothing on a usual node. */
 const NON_ROOT_ID = 65532;
@@ -35,6 +38,13 @@ const SHARE_STATE = ['CHOWN', 'DAC_OVERRIDE'];
 const GRACE_SECONDS = 600;
 const HELPER_MEMORY = '96Mi';
 
+/** Adds what the pod's config needs, if that file is on this machine. A manifest can be printed anywhere. */
+export async function withNeedsOfConfig(flags: ManifestFlags): Promise<ManifestFlags> {
+  const settings = podSettings(flags);
+  const loaded = await loadConfig({ config: join(settings.configDir, settings.configName) }).catch(() => undefined);
+  return { keepClientAddress: loaded && keepsClientAddress(loaded.config, settings), ...flags };
+}
+
 /** The static pod, as YAML. */
 export function renderPod(flags: ManifestFlags): string {
   const settings = podSettings(flags);
@@ -53,6 +63,7 @@ export function renderPod(flags: ManifestFlags): string {
       annotations: {
         'kubectl.kubernetes.io/default-container': 'apilb',
         [KUBECONFIG_ANNOTATION]: kubelet && toYaml(kubeletKubeconfig(kubelet)),
+        [ROOT_FOR_ANNOTATION]: asRoot && !flags.asRoot && !kubelet ? 'clientAddress' : undefined,
       },
     },
     spec: {
@@ -151,6 +162,7 @@ function balancer(
 ): object {
   // The other half is for Node itself, pipes and socket buffers.
   const heapMiB = Math.floor(settings.memoryMiB / 2);
+  const add = [...SHARE_STATE, ...(settings.keepClientAddress ? ['NET_ADMIN'] : [])];
   const args = [
     ...['run', '--watch', '--replace'],
     ...servingFlags(settings),
@@ -160,7 +172,7 @@ function balancer(
   return {
     ...container(name, settings, args),
     ...(settings.asRoot && {
-      securityContext: { ...LOCKED_DOWN, capabilities: { drop: ['ALL'], add: SHARE_STATE } },
+      securityContext: { ...LOCKED_DOWN, capabilities: { drop: ['ALL'], add } },
     }),
     env: [{ name: 'NODE_OPTIONS', value: `--max-old-space-size=${heapMiB} --max-semi-space-size=2` }],
     // No CPU limit: throttling would stall every request that the node makes.

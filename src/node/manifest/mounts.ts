@@ -11,6 +11,8 @@ export interface Mount {
 }
 
 export const KUBECONFIG_ANNOTATION = 'apilb/kubeconfig';
+/** On a pod that is root only for `clientAddress: keep`, so that it stops being root when that is turned off. */
+export const ROOT_FOR_ANNOTATION = 'apilb/root-for';
 
 export const HOST_ROOT = '/host';
 const RESOLVED_DIR = '/run/systemd/resolve';

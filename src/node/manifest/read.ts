@@ -4,7 +4,7 @@ import { parse } from 'yaml';
 import { flagValue, flagValues } from '../host.ts';
 import { INTERCEPT_ADDRESSES } from '../intercept/address.ts';
 import { endpointOf, serverOf } from '../kubelet.ts';
-import { HOST_ROOT, KUBECONFIG_ANNOTATION } from './mounts.ts';
+import { HOST_ROOT, KUBECONFIG_ANNOTATION, ROOT_FOR_ANNOTATION } from './mounts.ts';
 import type { ManifestFlags } from './settings.ts';
 
 interface Container {
@@ -78,7 +78,7 @@ export function flagsOfPod(pod: Pod): ManifestFlags {
     stateDir: hostPathOf(pod, 'state'),
     intercept: container('intercept')?.args?.[1],
     memory: resources?.limits?.memory,
-    asRoot: pod.spec?.securityContext?.runAsUser === 0,
+    asRoot: pod.spec?.securityContext?.runAsUser === 0 && !pod.metadata?.annotations?.[ROOT_FOR_ANNOTATION],
     ...(kubeconfig && {
       kubeletCert: true,
       kubeletPkiDir: hostPathOf(pod, 'kubelet-pki'),

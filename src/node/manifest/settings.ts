@@ -3,7 +3,8 @@ import { posix } from 'node:path';
 import { DEFAULT_LISTEN_PORT, parseListen } from '../../config/address.ts';
 import { formatDuration, MAX_DURATION_MS, parseDuration } from '../../config/duration.ts';
 import { ConfigError, show } from '../../config/error.ts';
-import { canonicalIp, covers, type Endpoint, formatEndpoint } from '../../base/endpoint.ts';
+import type { Config } from '../../config/types.ts';
+import { canonicalIp, covers, type Endpoint, formatEndpoint, isLoopback } from '../../base/endpoint.ts';
 import { interceptAddress } from '../intercept/rules.ts';
 
 /** The flags of `apilb manifest`. Every path is one on the node, which need not be this machine. */
@@ -26,6 +27,7 @@ export interface ManifestFlags {
   intercept?: string;
   memory?: string;
   asRoot?: boolean;
+  keepClientAddress?: boolean;
   kubeletCert?: boolean;
   kubeletPkiDir?: string;
   caFile?: string;
@@ -73,7 +75,9 @@ export interface PodSettings {
   readonly minProbeInterval?: string;
   readonly intercept?: Intercept;
   readonly memoryMiB: number;
-  /** The kubelet's key can be read only by its owner, so `kubelet` implies this. */
+  /** The balancer gets CAP_NET_ADMIN, for `clientAddress: keep`. */
+  readonly keepClientAddress: boolean;
+  /** `kubelet` implies this, since only root can read its key. So does a capability, which only root is given. */
   readonly asRoot: boolean;
   readonly kubelet?: KubeletCredential;
 }
@@ -125,9 +129,17 @@ export function podSettings(flags: ManifestFlags): PodSettings {
     minProbeInterval: minProbeInterval(flags.minProbeInterval),
     intercept: flags.intercept === undefined ? undefined : intercept(flags.intercept, listen),
     memoryMiB: mebibytes(flags.memory ?? `${MIN_MEMORY_MIB}Mi`),
-    asRoot: Boolean(flags.asRoot) || Boolean(flags.kubeletCert),
+    keepClientAddress: flags.keepClientAddress ?? false,
+    asRoot: [flags.asRoot, flags.kubeletCert, flags.keepClientAddress].includes(true),
     kubelet: kubeletCredential(flags),
   };
+}
+
+/** Workers may share the masters' config. One that only its own clients can reach has no address to keep. */
+export function keepsClientAddress(config: Config, { listen }: PodSettings): boolean {
+  const overridden = listen.filter(({ service }) => !service);
+  const isOpen = (overridden.length > 0 ? overridden : config.listen).some(({ host }) => !isLoopback(host) && host !== 'localhost');
+  return config.clientAddress === 'keep' && (isOpen || config.acceptProxy.length > 0);
 }
 
 function podName(name: string): string {
