@@ -17,10 +17,16 @@ const network = () => cluster.node.run('sh', ['-c', 'ip -4 rule; ip -4 route sho
 const untouched = await network();
 const seen = () => master.run('curl', ['-sSfk', `https://${cluster.node.ip}:6444/version`]);
 async function install(clientAddress) {
-  node.write(CONFIG, `backends: [m1, '${cluster.node.ip}:7443']\nbalance: first\nclientAddress: ${clientAddress}\n`);
+  node.write(
+    CONFIG,
+    `backends: [m1, '${cluster.node.ip}:7443']\nbalance: first\nclientAddress: ${clientAddress}\n`,
+  );
   await node.shell('/var/lib/v1/bin/apilb install --master --no-standby');
   await eventually('one process', async () => (await status()).standbys.length === 0);
-  const credentials = readFileSync(`/proc/${await eventually('a client', () => node.servingPid())}/status`, 'utf8');
+  const credentials = readFileSync(
+    `/proc/${await eventually('a client', () => node.servingPid())}/status`,
+    'utf8',
+  );
   const [, uid, capabilities] = /^Uid:\t(\d+)[^]*^CapEff:\t(\w+)/m.exec(credentials);
   return { uid: Number(uid), capabilities: parseInt(capabilities, 16) };
 }
@@ -33,13 +39,22 @@ await step('the pod is given NET_ADMIN when the config asks, and doctor says tha
   t.match(await node.shell('apilb doctor || true'), /^ok +clientAddress: .*sees the addresses.*1 kept/m);
 });
 
-await step('turning it off takes the privilege away, and doctor notices when only the config asks', async (t) => {
-  t.same(await install('hide'), { uid: 65532, capabilities: 0 });
-  node.replace(CONFIG, node.read(CONFIG).replace('hide', 'keep'));
-  await eventually('the reload', async () => (await status()).clientAddress?.problem?.reason === 'no_privilege');
-  t.match(await seen(), /gitVersion/);
-  t.match(await node.shell('apilb doctor || true'), /^warning +clientAddress: .*lacks CAP_NET_ADMIN.*1 not kept/m);
-});
+await step(
+  'turning it off takes the privilege away, and doctor notices when only the config asks',
+  async (t) => {
+    t.same(await install('hide'), { uid: 65532, capabilities: 0 });
+    node.replace(CONFIG, node.read(CONFIG).replace('hide', 'keep'));
+    await eventually(
+      'the reload',
+      async () => (await status()).clientAddress?.problem?.reason === 'no_privilege',
+    );
+    t.match(await seen(), /gitVersion/);
+    t.match(
+      await node.shell('apilb doctor || true'),
+      /^warning +clientAddress: .*lacks CAP_NET_ADMIN.*1 not kept/m,
+    );
+  },
+);
 
 await step('uninstall removes its routes and rules', async (t) => {
   await install('keep');

@@ -18,8 +18,14 @@ t.test('the pod gets NET_ADMIN only if its config keeps addresses and other host
     [{ configName: 'absent', keepClientAddress: true }, true],
   ]) {
     const { spec } = parse(renderPod(await withNeedsOfConfig({ image, configDir, standby: true, ...flags })));
-    const has = spec.containers.map(({ securityContext }) => securityContext.capabilities.add?.includes('NET_ADMIN') ?? false);
-    t.same([...has, spec.securityContext.runAsUser === 0], [expected, expected, expected], JSON.stringify(flags));
+    const has = spec.containers.map(
+      ({ securityContext }) => securityContext.capabilities.add?.includes('NET_ADMIN') ?? false,
+    );
+    t.same(
+      [...has, spec.securityContext.runAsUser === 0],
+      [expected, expected, expected],
+      JSON.stringify(flags),
+    );
   }
 });
 
@@ -31,7 +37,13 @@ t.test('a pod stays root afterwards only if it was asked to be', async (t) => {
 t.test('the unit gets that one capability, and keeps its user', async (t) => {
   const root = fileURLToPath(new URL('../..', import.meta.url));
   const lines = (keepClientAddress) =>
-    renderUnit(root, '/bin/apilb', podSettings({ image, keepClientAddress })).match(/^(\w*Capabilit|DynamicUser).*/gm);
+    renderUnit(root, '/bin/apilb', podSettings({ image, keepClientAddress })).match(
+      /^(\w*Capabilit|DynamicUser).*/gm,
+    );
   t.same(lines(false), ['DynamicUser=yes', 'CapabilityBoundingSet=']);
-  t.same(lines(true), ['DynamicUser=yes', 'CapabilityBoundingSet=CAP_NET_ADMIN', 'AmbientCapabilities=CAP_NET_ADMIN']);
+  t.same(lines(true), [
+    'DynamicUser=yes',
+    'CapabilityBoundingSet=CAP_NET_ADMIN',
+    'AmbientCapabilities=CAP_NET_ADMIN',
+  ]);
 });

@@ -9,7 +9,12 @@ import { loadConfig } from '../../importers/load.ts';
 import { processes, readIfThere } from '../host.ts';
 import { endpointOf, type Kubelet, serverOf } from '../kubelet.ts';
 import { flagsOfPod } from '../manifest/read.ts';
-import { type ManifestFlags, type PodSettings, podSettings, keepsClientAddress } from '../manifest/settings.ts';
+import {
+  type ManifestFlags,
+  type PodSettings,
+  podSettings,
+  keepsClientAddress,
+} from '../manifest/settings.ts';
 import { findOwnPod, type Manifest, type Proxy, proxyConfigOf, readManifests } from './adopt.ts';
 import { chooseConfig, type ConfigChoice } from './config.ts';
 import { makesMaster } from './kubeadm.ts';

@@ -11,7 +11,13 @@ import {
   preparationMounts,
   ROOT_FOR_ANNOTATION,
 } from './mounts.ts';
-import { keepsClientAddress, type ManifestFlags, type PodSettings, podSettings, STATE_DIR } from './settings.ts';
+import {
+  keepsClientAddress,
+  type ManifestFlags,
+  type PodSettings,
+  podSettings,
+  STATE_DIR,
+} from './settings.ts';
 
 /** The image's user. It owns nothing on a usual node. */
 const NON_ROOT_ID = 65532;
@@ -41,7 +47,9 @@ const HELPER_MEMORY = '96Mi';
 /** Adds what the pod's config needs, if that file is on this machine. A manifest can be printed anywhere. */
 export async function withNeedsOfConfig(flags: ManifestFlags): Promise<ManifestFlags> {
   const settings = podSettings(flags);
-  const loaded = await loadConfig({ config: join(settings.configDir, settings.configName) }).catch(() => undefined);
+  const loaded = await loadConfig({ config: join(settings.configDir, settings.configName) }).catch(
+    () => undefined,
+  );
   return { keepClientAddress: loaded && keepsClientAddress(loaded.config, settings), ...flags };
 }
 

@@ -138,7 +138,9 @@ export function podSettings(flags: ManifestFlags): PodSettings {
 /** Workers may share the masters' config. One that only its own clients can reach has no address to keep. */
 export function keepsClientAddress(config: Config, { listen }: PodSettings): boolean {
   const overridden = listen.filter(({ service }) => !service);
-  const isOpen = (overridden.length > 0 ? overridden : config.listen).some(({ host }) => !isLoopback(host) && host !== 'localhost');
+  const isOpen = (overridden.length > 0 ? overridden : config.listen).some(
+    ({ host }) => !isLoopback(host) && host !== 'localhost',
+  );
   return config.clientAddress === 'keep' && (isOpen || config.acceptProxy.length > 0);
 }
 

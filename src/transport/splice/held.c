@@ -9,7 +9,11 @@
 #include <unistd.h>
 
 // From this size memory is mapped, because malloc might keep it from the system once it is freed.
+#ifndef __SANITIZE_ADDRESS__
 enum { MAPPED_BYTES = 64 * 1024 };
+#else
+enum { MAPPED_BYTES = INT32_MAX }; // the sanitizer checks only what comes from malloc
+#endif
 
 static bool allocate(Side *side, size_t size) {
   void *rest = size < MAPPED_BYTES
