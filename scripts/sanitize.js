@@ -9,7 +9,9 @@ import { compile, root } from './addon.js';
 const TESTS = [
   'test/transport',
   'test/proxy/memory.test.js',
-  ...['traffic', 'reload', 'accept-proxy', 'takeover', 'takeover-faults'].map((name) => `test/runtime/${name}.test.js`),
+  ...['traffic', 'reload', 'accept-proxy', 'takeover', 'takeover-faults'].map(
+    (name) => `test/runtime/${name}.test.js`,
+  ),
 ];
 
 const folder = mkdtempSync(join(tmpdir(), 'apilb-sanitize-'));
@@ -41,10 +43,13 @@ const env = {
 
 /** Every report of an error, and each leak whose allocation the addon made itself. */
 function takeFindings() {
-  const files = readdirSync(folder).filter((name) => name.startsWith('report.')).map((name) => join(folder, name));
+  const files = readdirSync(folder)
+    .filter((name) => name.startsWith('report.'))
+    .map((name) => join(folder, name));
   const reports = files.map((file) => readFileSync(file, 'utf8'));
   for (const file of files) rmSync(file);
-  const isOwnLeak = (part) => /^(Direct|Indirect) leak/.test(part) && /^ *#1 .*/m.exec(part)?.[0].includes(binary);
+  const isOwnLeak = (part) =>
+    /^(Direct|Indirect) leak/.test(part) && /^ *#1 .*/m.exec(part)?.[0].includes(binary);
   return reports.flatMap((report) =>
     /ERROR: AddressSanitizer|runtime error/.test(report) ? [report] : report.split('\n\n').filter(isOwnLeak),
   );
@@ -52,7 +57,9 @@ function takeFindings() {
 
 function withSourceLines(report) {
   const lineOf = (offset) => execFileSync('addr2line', ['-fpe', binary, offset], { encoding: 'utf8' }).trim();
-  return report.replace(/\((\S+)\+(0x\w+)\)/g, (frame, file, offset) => (file === binary ? lineOf(offset) : frame));
+  return report.replace(/\((\S+)\+(0x\w+)\)/g, (frame, file, offset) =>
+    file === binary ? lineOf(offset) : frame,
+  );
 }
 
 // Leak detection fails quietly where ptrace is forbidden. So it is first shown a leak, by being told to overlook
@@ -62,10 +69,15 @@ const openEngine = `const addon = require(${JSON.stringify(binary)});
   process.exit()`;
 const blind = 'use_globals=0:use_stacks=0:use_registers=0:use_tls=0';
 spawnSync(process.execPath, ['-e', openEngine], { env: { ...env, LSAN_OPTIONS: blind } });
-if (takeFindings().length === 0) throw new Error("LeakSanitizer doesn't see the addon's memory on this machine");
+if (takeFindings().length === 0)
+  throw new Error("LeakSanitizer doesn't see the addon's memory on this machine");
 
 const tests = process.argv.length > 2 ? process.argv.slice(2) : TESTS;
-const { status } = spawnSync(process.execPath, ['test/run.js', '--jobs=2', ...tests], { cwd: root, env, stdio: 'inherit' });
+const { status } = spawnSync(process.execPath, ['test/run.js', '--jobs=2', ...tests], {
+  cwd: root,
+  env,
+  stdio: 'inherit',
+});
 const findings = new Set(takeFindings().map(withSourceLines));
 for (const finding of findings) console.error(`${finding}\n`);
 process.exitCode = findings.size > 0 ? 1 : (status ?? 1);

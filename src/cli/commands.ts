@@ -96,7 +96,10 @@ function withPodFlags(command: Command): Command {
     .option('--intercept <service-ip>', "also send pods' traffic for the kubernetes Service through apilb")
     .option('--memory <size>', "the pod's memory limit (default: 128Mi)")
     .option('--as-root', 'run as root, for a config that only root can read')
-    .option('--keep-client-address', 'run as root with NET_ADMIN, for clientAddress: keep (default: if the config says so)')
+    .option(
+      '--keep-client-address',
+      'run as root with NET_ADMIN, for clientAddress: keep (default: if the config says so)',
+    )
     .option('--kubelet-cert', "probe and discover with the kubelet's certificate; runs as root")
     .option('--kubelet-pki-dir <dir>', 'where that certificate is (default: /var/lib/kubelet/pki)')
     .option('--ca-file <file>', "the cluster's CA (default: /etc/kubernetes/pki/ca.crt)")

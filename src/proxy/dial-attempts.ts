@@ -52,12 +52,12 @@ export class DialAttempts {
     }
   }
 
-  /** Somewhere new that `allow` lets it go, and failing that, back to one that was only slow. */
+  /** An untried address of a backend that `allow` accepts. Failing that, one that was tried and was only slow. */
   anywhere(now: number, allow: Allow = () => true): Destination | undefined {
     return this.#find(now, undefined, allow) ?? this.#find(now, 'slow', allow);
   }
 
-  /** Away from a slow attempt: only somewhere new that is answering its probes, fresh ones too. */
+  /** An untried address of a backend that is passing its probes, those on new connections included. */
   somewhereBetter(now: number, except?: Backend): Destination | undefined {
     return this.#find(now, undefined, (each) => each !== except && each.health.takesClients(now));
   }

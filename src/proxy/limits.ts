@@ -4,7 +4,7 @@ import { memoryLimit } from './cgroup.ts';
 const MIB = 1024 * 1024;
 /** For Node itself, pipes, admin clients, files and DNS. */
 const RESERVED_DESCRIPTORS = 192;
-/** A probe and a second question. */
+/** One connection for its probes, and one for the ping that checks on an overdue probe. */
 const DESCRIPTORS_PER_BACKEND = 2;
 const RESERVED_MEMORY_BYTES = 64 * MIB;
 /** An idle connection: two kernel sockets with their epoll entries, and our own records. */

@@ -226,7 +226,7 @@ export class Proxy implements Acceptor, SessionHost {
     return false;
   }
 
-  /** Does the least it can, because the node's own clients queue behind a flood of these. */
+  /** Must be cheap: in a flood of refused clients, the node's own wait in the same accept queue. */
   #turnAway(link: Link, reason: CloseReason): void {
     this.observer.closed('', reason);
     if (this.logsConnections) this.#log(new Session(link, this, this.pool.clock.now()), reason);

@@ -38,10 +38,10 @@ export interface SessionHost {
   readonly keeping: AddressKeeping | undefined;
   /** A master has sent its first byte to a client that isn't on loopback. */
   outsiderAnswered(session: Session): void;
-  /** It has its backend for good, and needs no more of `checkHandshake`. */
+  /** The session can no longer move to another backend, so `checkHandshake` need not be called again. */
   established(session: Session): void;
   halfClosed(session: Session): void;
-  /** Called once, while its link can still be asked. Without a reason, it lives on in another process. */
+  /** Called once, before the link is freed. There is no `reason` if the session is being handed to another process. */
   closed(session: Session, reason?: CloseReason): void;
 }
 
@@ -62,7 +62,7 @@ export class Session implements LinkEvents, Connection {
   readonly startedAt: number;
   backend: Backend | undefined;
   target: Endpoint | undefined;
-  /** Taken early for the log, because a reset can erase it. */
+  /** Our end of the backend socket. It is read on connecting, because the kernel may forget it after a reset. */
   source: Endpoint | undefined;
   /** Whether its master sees the client's address, or why not. Unset where that isn't asked for. */
   keeping: NotKeptReason | 'kept' | undefined;
@@ -71,7 +71,7 @@ export class Session implements LinkEvents, Connection {
   readonly #host: SessionHost;
   #phase: Phase = 'dialling';
   #tried: DialAttempts | undefined;
-  /** When the dial began; then when it connected; then the earliest that its ClientHello can have gone. */
+  /** When the present wait began: for the dial, then for the client's ClientHello, then for the master's answer. */
   #phaseAt = 0;
   #lookedAt = 0;
   /** Whether this master has been sent a whole ClientHello, and whether any has. */
@@ -147,7 +147,7 @@ export class Session implements LinkEvents, Connection {
 
   answered(): void {
     const now = this.#now;
-    // A client that was late in speaking says nothing of the master's speed.
+    // If the client was slow to send its ClientHello, the time until now doesn't measure the master.
     if (this.backend && (this.#helloSent || this.#lookedAt === 0)) {
       this.#host.pool.report(this.backend, { type: 'handshake', ms: now - this.#phaseAt }, now);
     }
@@ -170,7 +170,7 @@ export class Session implements LinkEvents, Connection {
     }
     const tried = this.#leave(code === 'ECONNREFUSED' ? 'refused' : 'failed', now);
     const moved = this.#move(tried.anywhere(now), dialling ? 'dial_failed' : 'closed', now);
-    // A master may rightly close a connection on which nothing was said.
+    // Only a failed dial or a lost ClientHello is retried later. A master may rightly close a silent connection.
     const hopeful = dialling || classifyFlight(this.link.firstFlight()) === 'hello';
     if (!moved && hopeful) {
       this.#phase = 'dialling';
@@ -223,7 +223,7 @@ export class Session implements LinkEvents, Connection {
   }
 
   isBetweenRequests(pauseMs: number, now: number): boolean {
-    // It would only come back to this host's master.
+    // The rebalancer mustn't close it, since its client would be sent to this host's master again.
     if (this.keeping === 'kept') return false;
     if (this.#phase !== 'established') return true;
     const { delivered, pending, lastSpeaker } = this.link.progress();
@@ -233,7 +233,7 @@ export class Session implements LinkEvents, Connection {
   close(reason: CloseReason): void {
     if (this.#phase === 'closed') return;
     this.#end(reason);
-    // Anything else cuts a stream short, and must not pass for its end.
+    // Any other reason cuts a stream short. A reset keeps the peers from taking that for its proper end.
     const orderly =
       reason === 'client_closed' || reason === 'backend_closed' || reason === 'half_close_timeout';
     if (orderly) this.link.close();
@@ -324,7 +324,7 @@ export class Session implements LinkEvents, Connection {
     pool.report(backend, { type: 'hello-unanswered', since }, now);
   }
 
-  /** Where to go when time is nearly up and no witness has come. */
+  /** Where to replay when `timeouts.handshake` is nearly up, though nothing has shown that another master is faster. */
   #lastReplay(backend: Backend, now: number): Destination | undefined {
     const { pool } = this.#host;
     const { startedAt } = this;

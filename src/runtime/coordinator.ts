@@ -174,7 +174,7 @@ export class Coordinator {
     const { accepting, phase } = this.#state;
     const inherited = listeners.copies;
     this.#exchange?.giver.callOff();
-    // Nobody loses anything if it goes on waiting for an address that the others are waiting for too.
+    // It may take over without an address that its peers are waiting for too, since no client is served there yet.
     const isAwaited: MayWait = (address) =>
       this.#view().peers.some(({ presence }) => presence.waitingFor.some((each) => overlap(each, address)));
     try {

@@ -43,7 +43,7 @@ export interface View extends Fitness {
   readonly now: number;
   readonly self: Presence;
   readonly peers: readonly PeerView[];
-  /** Without it, another process on the directory is an error. */
+  /** `--replace`. Without it, another process on the state directory is an error. */
   readonly replace: boolean;
   /** False until it has been able to look for peers. */
   readonly looked: boolean;
@@ -184,7 +184,7 @@ function review(before: State, view: View): Step {
 
   const next = state.accepting ? { ...state, phase: activePhase(view) } : state;
   if (better.length > 0) return [next];
-  // Traffic is taken from a working process only with every port. The last resort serves what it can.
+  // To take over from a working process, it must bind every port. Otherwise it serves those that it can get.
   const fromWorking = !state.accepting && state.failure === undefined && view.peers.some(isWorking);
   return [next, { type: 'listen', waitFor: fromWorking ? 'none' : starting ? 'expected' : 'any' }];
 }
@@ -192,11 +192,11 @@ function review(before: State, view: View): Step {
 function reviewStop(state: State, view: View): Step {
   const successor = successorAmong(betterThan(state, view));
   // One that serves and has gone quiet may only be short of CPU.
-  const heirs = view.peers.filter(
+  const candidates = view.peers.filter(
     ({ presence, responsive }) => !presence.stopping && (responsive || presence.serving),
   );
   const since = successor && state.accepting ? view.now : state.since;
-  const handedOver = successor ? !successor.canTakeOurs : heirs.length === 0;
+  const handedOver = successor ? !successor.canTakeOurs : candidates.length === 0;
   const done = (handedOver && !view.receiving) || view.now - since >= STALLED_MS;
   const changes = { since, phase: done ? 'stopped' : 'stopping' } as const;
   return successor ? handOver(state, changes, successor, []) : [{ ...state, ...changes }];

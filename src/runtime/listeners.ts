@@ -36,7 +36,7 @@ export interface ListenersOptions {
   readonly onOpened: () => void;
 }
 
-/** A standby's role has the serving process's sockets, whose addresses are left to that. */
+/** A standby holds copies of the serving process's sockets, and doesn't try to bind their addresses itself. */
 type Role = 'idle' | 'serving' | readonly SharedSocket[];
 
 const isClash = (error: unknown): boolean => error instanceof Error && 'isClash' in error;

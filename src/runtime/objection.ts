@@ -29,7 +29,7 @@ export function tooFewDescriptors({ limit, descriptors }: Fitness['capacity']): 
   return `its descriptor limit of ${descriptors} holds ${limit} connections, and more are open; raise the limit`;
 }
 
-/** With nobody else to serve there is none, since any process is better than nothing. */
+/** There is no objection if no other process serves, since any process is better than none. */
 export function objection(
   self: Presence,
   { refusal, unserved, capacity }: Fitness,
@@ -46,7 +46,7 @@ export function objection(
   const open = [self, ...others].reduce((sum, { connections = 0 }) => sum + connections, 0);
   if (open > capacity.limit) return tooFewDescriptors(capacity);
 
-  // Counted back from its start, so that one that is held back stays so.
+  // Crashes are counted back from this process's start, so that the objection doesn't expire while it waits.
   const isRecent = ({ build, at }: Presence['crashes'][number]): boolean =>
     build === self.build && Date.parse(self.startedAt) - at < CRASH_WINDOW_MS;
   const crashes = Math.max(...incumbents.map((each) => each.crashes.filter(isRecent).length));

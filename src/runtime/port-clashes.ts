@@ -93,7 +93,7 @@ export class PortClashes {
     for (const [address, clash] of Object.entries(addresses)) this.#clashes.set(address, clash);
   }
 
-  /** A reload is the operator's word that things may have changed. */
+  /** Called on a reload, since the operator may have moved the apiserver or the balancer to another port. */
   forget(): void {
     this.#examinedAt.clear();
     for (const address of this.#clashes.keys()) this.#set(address, undefined);
@@ -114,7 +114,7 @@ export class PortClashes {
     throw Object.assign(bindError(bind, 'EADDRINUSE', cause), { isClash: true });
   }
 
-  /** Only the first look is waited for. Later ones mustn't delay taking a port that a balancer releases. */
+  /** Only the first check of who holds a port is awaited. Later ones mustn't delay binding it once it is free. */
   async #examineIfDue(bind: Bind): Promise<void> {
     const address = formatEndpoint(bind);
     const last = this.#examinedAt.get(address);

@@ -15,7 +15,7 @@ export interface Engine {
   readonly name: 'splice' | 'stream';
   /** Only the splice engine can pass sockets to another process. */
   readonly handover?: Handover;
-  /** Only the splice engine can bound its buffers. */
+  /** Only the splice engine can limit the memory of its socket buffers. */
   readonly grants?: GrantPool;
   /**
    * `address.host` is an IP address. `::` takes IPv4 too, unless `ipv6Only`. With `freeBind`, on the
@@ -31,7 +31,7 @@ export interface Engine {
 }
 
 export interface Acceptor {
-  /** Takes ownership of the link. Returns who hears of it, or nothing if it was closed or is being peeked at. */
+  /** Takes ownership of the link. Returns its `events`, or nothing if it was closed or is being peeked at. */
   accepted(link: Link): LinkEvents | undefined;
   /** A client was reset before it had a link, for want of a descriptor or memory. */
   dropped(): void;
@@ -57,7 +57,7 @@ export interface Listener {
 
 /** A client's socket and at most one backend socket. It lives until its owner resets or closes it. */
 export interface Link {
-  /** Who hears of it. It starts as what `Acceptor.accepted` returns. */
+  /** The receiver of its events. It starts as what `Acceptor.accepted` returns. */
   events: LinkEvents | undefined;
   /** Never true of a client that an outer balancer has named, whatever its address. */
   readonly fromLoopback: boolean;

@@ -74,18 +74,22 @@ export async function startAdmin(t, config = {}, control = {}) {
   };
 }
 
-/** `door` is a port on 127.0.0.1, an endpoint, or a socket's path. */
-export async function ask(door, path, method = 'GET') {
+/** `address` is a port on 127.0.0.1, an endpoint, or a socket's path. */
+export async function ask(address, path, method = 'GET') {
   const address =
-    typeof door === 'string' ? { socketPath: door } : typeof door === 'number' ? loopback(door) : door;
+    typeof address === 'string'
+      ? { socketPath: address }
+      : typeof address === 'number'
+        ? loopback(address)
+        : address;
   const [response] = await once(request({ ...address, path, method, agent: false }).end(), 'response');
   const body = Buffer.concat(await response.toArray()).toString();
   return { code: response.statusCode, headers: response.headers, body };
 }
 
 /** A bare connection. `closed` gives all that it received. */
-export async function open(t, door) {
-  const socket = connect(typeof door === 'string' ? door : loopback(door)).on('error', () => {});
+export async function open(t, address) {
+  const socket = connect(typeof address === 'string' ? address : loopback(address)).on('error', () => {});
   t.teardown(() => socket.destroy());
   let received = '';
   socket.on('data', (chunk) => (received += chunk));

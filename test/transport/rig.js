@@ -16,7 +16,7 @@ export const ENGINES = {
         pipes: 1,
         pipeBytes: 4096,
         leastPipeBytes: 4096,
-        pipePatienceMs: 0,
+        pipeWaitMs: 0,
       }),
   }),
 };

@@ -2,7 +2,7 @@ import type { Channel } from '../../transport/transport.ts';
 import { closeAll } from '../port.ts';
 import { parseMessage, type Message } from './messages.ts';
 
-/** Processes that differ in it ignore each other. */
+/** The protocol's version. Processes with different versions ignore each other. */
 const PROTOCOL = 1;
 const MAX_FDS_PER_MESSAGE = 250;
 

@@ -6,7 +6,7 @@ import type { PeerChannel } from './channel.ts';
 import type { Reply } from './messages.ts';
 import { resume, type Frozen } from './taker.ts';
 
-/** Only one batch stands still at a time, and for one round trip. */
+/** Connections in a batch. They are frozen for one round trip between the processes, while all others keep running. */
 const BATCH = 100;
 
 interface Batch {

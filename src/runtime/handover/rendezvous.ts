@@ -86,7 +86,7 @@ export class Rendezvous {
   }
 
   async #listen(onChannel: (channel: PeerChannel) => void): Promise<void> {
-    // It gets its name only when it is listening, or a peer could take it for a dead process's.
+    // The socket is renamed into place once it listens. A peer that was refused would take this process for dead.
     const hidden = this.#socketOf(this.#id, '.');
     this.#server = this.#handover.serve(hidden, (channel) => {
       void this.#trusts(channel.peer.uid).then((ok) =>

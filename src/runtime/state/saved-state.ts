@@ -82,7 +82,7 @@ export class SavedState {
     if (this.#proven) this.#configFile.save(this.#proven);
   }
 
-  /** A state kept from before a reload proves nothing about the new config, so a probe must bear it out. */
+  /** A new config counts as good only once a master has passed a probe under it, whatever its state was before. */
   #prove(): void {
     if (!this.#unproven) return;
     const { input, configHash, probes } = this.#unproven;

@@ -116,7 +116,7 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"pipeBytes", &tuning->pipe_bytes},
       {"leastPipeBytes", &tuning->least_pipe_bytes},
       {"pipes", &tuning->pipes},
-      {"pipePatienceMs", &tuning->pipe_patience_ms},
+      {"pipeWaitMs", &tuning->pipe_wait_ms},
       {"keepaliveIdleS", &tuning->keepalive_idle_s},
       {"keepaliveIntervalS", &tuning->keepalive_interval_s},
       {"keepaliveCount", &tuning->keepalive_count},

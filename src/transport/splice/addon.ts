@@ -41,7 +41,7 @@ export const TUNING = {
   leastPipeBytes: 64 * KIB,
   pipes: 32,
   /** How long a blocked flow may keep a pipe that another wants, and how long a refused pipe isn't asked for. */
-  pipePatienceMs: 100,
+  pipeWaitMs: 100,
 
   keepaliveIdleS: KEEPALIVE_IDLE_S,
   keepaliveIntervalS: 5,
@@ -96,7 +96,10 @@ export const CLIENT = 0;
 export const BACKEND = 1;
 export type SideIndex = typeof CLIENT | typeof BACKEND;
 
-/** A frozen link. Only its descriptors, which are -1 when absent, mean anything outside the addon. */
+/**
+ * A frozen link. Only its descriptors, which are -1 when absent, mean anything outside the addon. `parcel` is the pipe
+ * or file with the bytes that were read and not yet written. Released versions expect that name.
+ */
 export type LinkRecord = Record<'client' | 'backend', { fd: number; parcel: number }>;
 
 /** A negative number from any of these is an errno. */

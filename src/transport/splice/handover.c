@@ -11,8 +11,9 @@
 // A later release adopts links from this one, so these names and what they mean must stay.
 #define LINK_FIELDS(X) X(phase) X(answered) X(committed) X(flight_lost) X(last_speaker)
 #define SIDE_FIELDS(X)                                                                                       \
-  X(fd) X(parcel) X(held) X(written) X(error) X(urgent) X(at_end) X(finished) X(own_receive_size)            \
+  X(fd) X(held) X(written) X(error) X(urgent) X(at_end) X(finished) X(own_receive_size)            \
   X(own_send_size)
+#define HELD_FD "parcel"
 
 static const char *const SIDE_NAMES[] = {"client", "backend"};
 
@@ -42,12 +43,13 @@ static napi_value describe_side(napi_env env, const Side *record) {
   napi_value object;
   napi_create_object(env, &object);
   SIDE_FIELDS(PUT)
-  if (record->pipe) napi_set_named_property(env, object, "parcel", number(env, record->pipe->out));
+  napi_set_named_property(env, object, HELD_FD, number(env, record->pipe ? record->pipe->out : record->held_fd));
   return object;
 }
 
 static void restore_side(napi_env env, napi_value object, Side *record) {
   SIDE_FIELDS(GET)
+  record->held_fd = field(env, object, HELD_FD);
   record->frozen = true;
 }
 

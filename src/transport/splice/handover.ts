@@ -243,7 +243,7 @@ export class SpliceHandover implements Handover {
     return checked(this.#relay.duplicate(fd, 0), 'duplicating a descriptor');
   }
 
-  /** Waits until the batch of events is over, so that whoever hears may freeze links. */
+  /** Deferred until the engine's batch of events is over, because a message's handler may freeze links. */
   ready(fd: number): void {
     queueMicrotask(() => this.#sockets.get(fd)?.ready());
   }

@@ -44,7 +44,7 @@ static void pipe_close(Pipe *pipe) {
 static bool pipe_open(Relay *relay, Pipe *pipe) {
   const Tuning *tuning = &relay->tuning;
   int ends[2];
-  if (relay->now_ms - relay->pipe_refused_ms < (uint64_t)tuning->pipe_patience_ms) return false;
+  if (relay->now_ms - relay->pipe_refused_ms < (uint64_t)tuning->pipe_wait_ms) return false;
   if (pipe2(ends, O_NONBLOCK | O_CLOEXEC)) return false;
   *pipe = (Pipe){.out = ends[0], .in = ends[1]};
   for (int size = tuning->pipe_bytes; size >= tuning->least_pipe_bytes; size /= 2)
@@ -58,7 +58,7 @@ static bool pipe_open(Relay *relay, Pipe *pipe) {
 // A free pipe, else a new one, else the one whose flow has been stalled the longest.
 static Pipe *pipe_find(Relay *relay) {
   Pipe *closed = NULL, *stalled = NULL;
-  uint64_t stalled_since = relay->now_ms - relay->tuning.pipe_patience_ms;
+  uint64_t stalled_since = relay->now_ms - relay->tuning.pipe_wait_ms;
   for (Pipe *pipe = relay->pipes; pipe < relay->pipes + relay->tuning.pipes; pipe++) {
     if (pipe->out < 0) {
       if (!closed) closed = pipe;
@@ -86,8 +86,8 @@ void pipes_close(Relay *relay) {
 
 // A pipe with bytes in it would hand them to its next borrower.
 static void let_go(Relay *relay, Side *side, bool empty) {
-  if (side->parcel >= 0) close(side->parcel);
-  side->parcel = -1;
+  if (side->held_fd >= 0) close(side->held_fd);
+  side->held_fd = -1;
   if (!side->pipe) return;
   if (!empty || side->pipe - relay->pipes >= MAX_SPARE_PIPES) pipe_close(side->pipe);
   side->pipe->holder = NULL;
@@ -102,10 +102,10 @@ bool held_keep(Side *side, const char *bytes, size_t size) {
   return true;
 }
 
-// Moves the held bytes from a pipe or a parcel into memory. One read takes all that either has.
+// Moves the held bytes from a pipe or from `held_fd` into memory. One read takes all that either has.
 bool held_spill(Relay *relay, Side *side) {
   if (!allocate(side, side->held)) return false;
-  if (read(side->pipe ? side->pipe->out : side->parcel, side->rest, side->held) != (ssize_t)side->held) {
+  if (read(side->pipe ? side->pipe->out : side->held_fd, side->rest, side->held) != (ssize_t)side->held) {
     deallocate(side);
     return false;
   }
@@ -113,17 +113,17 @@ bool held_spill(Relay *relay, Side *side) {
   return true;
 }
 
-// Moves the held bytes from memory into a parcel.
-int held_pack(Side *side) {
+// Moves the held bytes from memory into an anonymous file, whose descriptor can be passed to another process.
+int held_to_file(Side *side) {
   if (!side->rest) return 0;
-  int parcel = memfd_create("apilb-held", MFD_CLOEXEC);
-  if (parcel < 0) return -errno;
-  if (pwrite(parcel, side->rest + side->rest_at, side->held, 0) != (ssize_t)side->held) {
-    close(parcel);
+  int file = memfd_create("apilb-held", MFD_CLOEXEC);
+  if (file < 0) return -errno;
+  if (pwrite(file, side->rest + side->rest_at, side->held, 0) != (ssize_t)side->held) {
+    close(file);
     return -ENOMEM;
   }
   deallocate(side);
-  side->parcel = parcel;
+  side->held_fd = file;
   return 0;
 }
 

@@ -37,7 +37,7 @@ static void drop_backend(Relay *relay, Link *link) {
   held_release(relay, backend);
   grant_release(relay, client);
   grant_release(relay, backend);
-  relay_unwatch(relay, backend->fd); // its successor has the same tag
+  relay_unwatch(relay, backend->fd); // the next backend socket will have the same epoll tag
   socket_reset(backend->fd);
   *backend = NO_SOCKET;
   backend->wrote_ms = relay->now_ms;
@@ -48,7 +48,7 @@ static void drop_backend(Relay *relay, Link *link) {
 
 // `source` may be NULL.
 int link_dial(Relay *relay, Link *link, const Address *target, const Address *source, double *meter) {
-  if (link->phase == OVER) return 0; // the caller is about to hear that the client broke
+  if (link->phase == OVER) return 0; // an EV_BROKE for the client is already queued
   drop_backend(relay, link);
   link->phase = link->flight_lost ? OVER : WAITING;
   if (link->flight_lost) return -EALREADY;
@@ -98,13 +98,13 @@ int link_freeze(Relay *relay, Link *link) {
     relay_unwatch(relay, link->side[i].fd);
   }
   for (int i = CLIENT; i <= BACKEND; i++) {
-    int error = held_pack(&link->side[i]);
+    int error = held_to_file(&link->side[i]);
     if (error) return error;
   }
   return 0;
 }
 
-// Adding a socket reports its present state, so nothing that happened meanwhile is missed.
+// epoll reports a socket's present state when it is added, so nothing that happened during the freeze is missed.
 int link_thaw(Relay *relay, Link *link) {
   if (!link->side[CLIENT].frozen) return 0;
   int error = 0;
@@ -112,7 +112,7 @@ int link_thaw(Relay *relay, Link *link) {
     Side *side = &link->side[i];
     side->frozen = side->muted = false;
     side->backlogged = side->held > 0;
-    if (side->parcel >= 0 && !held_spill(relay, side)) error = -ENOMEM;
+    if (side->held_fd >= 0 && !held_spill(relay, side)) error = -ENOMEM;
     else if (side->fd >= 0) error = relay_watch(relay, EPOLL_CTL_ADD, link, i);
   }
   if (!error) return 0;
@@ -187,7 +187,7 @@ static void report(Relay *relay, Link *link) {
   pass_on_end(relay, link, BACKEND);
 }
 
-// A failed write may be the first news of a reset. The link is about to end, so this can't wait for a turn.
+// A side that was reset may have unread bytes. The link is about to close, so they are passed on out of turn.
 static void read_last_words(Relay *relay, Link *link) {
   for (int from = CLIENT; from <= BACKEND; from++)
     if (link->side[from].error) flow_pump(relay, link, from, true);

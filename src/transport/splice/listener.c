@@ -46,7 +46,7 @@ static int refuse(int fd) {
   Address address;
   socklen_t size = sizeof address;
   if (getsockname(fd, &address.any, &size) || (shutdown(fd, SHUT_RD) && errno != ENOTCONN)) return -errno;
-  // Only a port that the kernel chose is given up.
+  // Shutting down releases the port only if the kernel chose it. This binds it again, and otherwise fails with EINVAL.
   if (bind(fd, &address.any, size) && errno != EINVAL) return -errno;
   socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 0);
   return 0;
@@ -77,7 +77,7 @@ static bool turn_away(Relay *relay, int listener) {
   return fd >= 0;
 }
 
-// After any lasting failure the listener would report again at once, so it is left for the caller to resume.
+// After a lasting error epoll would report the listener again at once. So it is unwatched, and engine.ts retries later.
 static bool accept_failed(Relay *relay, int listener) {
   if ((errno == EMFILE || errno == ENFILE) && turn_away(relay, listener)) return true;
   if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return false;
@@ -98,8 +98,8 @@ static bool accept_one(Relay *relay, int listener) {
   return true;
 }
 
-// An accept that finds nobody has still built and freed a socket, so a second is only tried when
-// clients arrive batch after batch, or when the relay is so `busy` that the next report is far off.
+// accept4 allocates a socket before it looks at the queue, so a call that finds no client is costly. It is therefore
+// called once for each epoll report, unless the last batch had clients too, or this batch was full (`busy`).
 void listener_ready(Relay *relay, int fd, bool busy) {
   int burst = busy || relay->last_accept_batch + 1 == relay->batches ? ACCEPT_BURST : 1;
   relay->last_accept_batch = relay->batches;

@@ -49,7 +49,7 @@ typedef struct {
   int copy_bytes, bulk_copy_bytes, flight_bytes, turn_bytes, unsent_bytes;
   int usual_buffer_bytes, least_buffer_bytes, least_send_bytes, free_part, least_period_ms, spare_ms;
   int crowd_part, unread_bytes, alarm_bytes;
-  int pipe_bytes, least_pipe_bytes, pipes, pipe_patience_ms;
+  int pipe_bytes, least_pipe_bytes, pipes, pipe_wait_ms;
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;
   int stay_ms;
 } Tuning;
@@ -94,16 +94,16 @@ typedef struct Side {
   bool at_end;     // its FIN has been read
   bool finished;   // and passed on
   bool bulk;       // its last read was large, so the next is spliced
-  bool muted;      // its bytes already wait for the other side, so more of them are no news
+  bool muted;      // not watched for input, since the other side can't take what has already arrived
   bool backlogged; // its bytes have waited for the other side, and it hasn't been emptied since
   bool copies;     // the kernel has refused to splice its bytes
   bool frozen;     // its link is being handed over
   int error;
-  // Bytes read and not yet written are in one of `pipe`, `rest` or, while frozen, the file `parcel`.
+  // Bytes read and not yet written are in one of `pipe`, `rest` or, while frozen, the file `held_fd`.
   uint32_t held, rest_at, rest_size;
   Pipe *pipe;
   char *rest;
-  int parcel;
+  int held_fd;
   // 0 while the kernel sizes this socket's buffer. Once we do, a size that it may return to.
   int own_receive_size, own_send_size;
   Grant grant;
@@ -111,7 +111,7 @@ typedef struct Side {
   uint64_t settled; // `written` when the flow was last measured empty
 } Side;
 
-#define NO_SOCKET ((Side){.fd = -1, .parcel = -1})
+#define NO_SOCKET ((Side){.fd = -1, .held_fd = -1})
 
 typedef enum { WAITING, DIALLING, RELAYING, OVER } Phase;
 
@@ -217,7 +217,7 @@ bool pipe_borrow(Relay *relay, Side *side);
 void pipes_close(Relay *relay);
 bool held_keep(Side *side, const char *bytes, size_t size);
 bool held_spill(Relay *relay, Side *side);
-int held_pack(Side *side);
+int held_to_file(Side *side);
 void held_release(Relay *relay, Side *side);
 
 // socket.c

@@ -98,7 +98,7 @@ int socket_queued(int fd) {
   return ioctl(fd, SIOCOUTQ, &bytes) ? 0 : bytes;
 }
 
-// For a socket that will be written no more. After a no, epoll reports when it has.
+// Only for a socket that will be written no more. If this returns false, epoll reports EPOLLOUT once all has been sent.
 bool socket_has_sent_all(int fd) {
   int unsent;
   if (ioctl(fd, SIOCOUTQNSD, &unsent) || unsent == 0) return true;
@@ -118,7 +118,7 @@ void socket_hold_ack(int fd) {
   socket_set(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
 }
 
-// With no bytes to ride on, that ACK would wait 200 ms.
+// Sends the ACK that socket_hold_ack kept back. If the client has sent nothing yet, it would otherwise wait 200 ms.
 void socket_send_ack(int fd) {
   socket_set(fd, IPPROTO_TCP, TCP_QUICKACK, 1);
 }
