@@ -74,22 +74,18 @@ export async function startAdmin(t, config = {}, control = {}) {
   };
 }
 
-/** `address` is a port on 127.0.0.1, an endpoint, or a socket's path. */
-export async function ask(address, path, method = 'GET') {
+/** `where` is a port on 127.0.0.1, an endpoint, or a socket's path. */
+export async function ask(where, path, method = 'GET') {
   const address =
-    typeof address === 'string'
-      ? { socketPath: address }
-      : typeof address === 'number'
-        ? loopback(address)
-        : address;
+    typeof where === 'string' ? { socketPath: where } : typeof where === 'number' ? loopback(where) : where;
   const [response] = await once(request({ ...address, path, method, agent: false }).end(), 'response');
   const body = Buffer.concat(await response.toArray()).toString();
   return { code: response.statusCode, headers: response.headers, body };
 }
 
 /** A bare connection. `closed` gives all that it received. */
-export async function open(t, address) {
-  const socket = connect(typeof address === 'string' ? address : loopback(address)).on('error', () => {});
+export async function open(t, where) {
+  const socket = connect(typeof where === 'string' ? where : loopback(where)).on('error', () => {});
   t.teardown(() => socket.destroy());
   let received = '';
   socket.on('data', (chunk) => (received += chunk));

@@ -70,6 +70,15 @@ await step("nor does a version whose service doesn't start", async (t) => {
   t.equal((await status()).pid, await mainPid());
 });
 
+// This host's user namespace doesn't own its network, so here the capability can't add routes.
+await step('clientAddress: keep gives it NET_ADMIN alone, and it is still not root', async (t) => {
+  node.write('/etc/lb.yaml', `${configFor(6443)}clientAddress: keep\n`);
+  t.strictSame(await underLoad('apilb install --config /etc/lb.yaml'), []);
+  const credentials = await node.shell(`cat /proc/${await mainPid()}/status`);
+  for (const line of [/^Uid:\t[1-9]/m, /^CapEff:\t0+1000$/m, /^CapBnd:\t0+1000$/m])
+    t.match(credentials, line);
+});
+
 await step('uninstall leaves nothing', async (t) => {
   await node.shell('apilb uninstall');
   t.equal(await files(), clean);

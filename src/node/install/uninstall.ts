@@ -115,7 +115,7 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
     return isOpen || (await statusAt(controlSocket)) ? 'it is still running' : undefined;
   }
   const { intercept } = flagsOfPod(parsePod(readIfThere(runner) ?? ''));
-  const keptAddresses = Boolean(status?.clientAddress) || DIAL_ADDRESSES.some(isLocal);
+  const keptAddresses = DIAL_ADDRESSES.some(isLocal);
   const undoIntercept = (): Promise<string> => run(COMMAND_LINK, 'intercept', '--undo');
   const present = config && readIfThere(config.file);
   const isEdited = config !== undefined && present !== undefined && digest(present) !== config.written;
