@@ -1,5 +1,8 @@
 // What the schema is built from. A node is plain data: the validator, the JSON Schema and the manual are
 // made from it, and its type parameters give the types of a config after and before it is read.
+//
+// zod's own types and JSON Schema can't replace this. Nearly every value is read by a function, to accept forms like
+// `5s` and to say what is wrong. To zod that is a transform of anything, whose JSON Schema is empty.
 import type { Kind } from './values.ts';
 
 export interface Node<Out = unknown, In = unknown> {

@@ -21,7 +21,10 @@ function countLines(bytes: Buffer): number {
   return lines;
 }
 
-/** Passes whole lines to an output in order, and drops whole lines when it can't keep up. */
+/**
+ * Passes whole lines to an output in order, and drops whole lines when it can't keep up. pino's own destination can't
+ * stand in: on a pipe that nobody reads, its sync mode stops the event loop, and its async mode never lets the process exit.
+ */
 export class Sink {
   readonly #output: Output;
   readonly #onRecovery: (lost: number) => void;
