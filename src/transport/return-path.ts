@@ -137,10 +137,11 @@ export function removeStaleNat(bound: Endpoint): void {
 /** Removes all that `ensureReturnPath` has ever added, in any process. */
 export function removeReturnPaths(): void {
   for (const address of DIAL_ADDRESSES) {
-    remove(`the route to ${address}`, localRoute(RTM.DELROUTE, 0, address));
     const anyRule = routingRule(RTM.DELRULE, 0, { family: familyOf(address), table: ROUTING_TABLE });
     while (remove('a routing rule', anyRule));
     remove(`routing table ${ROUTING_TABLE}`, localRoute(RTM.DELROUTE, 0, anyAddress(address), ROUTING_TABLE));
     removeNat(address);
+    // Last, since this route is how an uninstall that is run again sees that something is left.
+    remove(`the route to ${address}`, localRoute(RTM.DELROUTE, 0, address));
   }
 }
