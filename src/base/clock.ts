@@ -76,27 +76,27 @@ export class SteadyClock implements Clock {
   }
 }
 
-/** Visits each of its members once a period, on one timer that runs only while it has any. */
-export class Sweeper<Member> {
+/** Visits each of its items once a period, on one timer that runs only while it has any. */
+export class Sweeper<Item> {
   readonly #clock: Clock;
   readonly #periodMs: () => number;
-  readonly #visit: (member: Member, now: number) => void;
-  readonly #members = new Set<Member>();
+  readonly #visit: (item: Item, now: number) => void;
+  readonly #items = new Set<Item>();
   #timer: Timer | undefined;
 
-  constructor(clock: Clock, periodMs: () => number, visit: (member: Member, now: number) => void) {
+  constructor(clock: Clock, periodMs: () => number, visit: (item: Item, now: number) => void) {
     this.#clock = clock;
     this.#periodMs = periodMs;
     this.#visit = visit;
   }
 
-  add(member: Member): void {
-    this.#members.add(member);
+  add(item: Item): void {
+    this.#items.add(item);
     this.#schedule();
   }
 
-  delete(member: Member): void {
-    this.#members.delete(member);
+  delete(item: Item): void {
+    this.#items.delete(item);
   }
 
   close(): void {
@@ -106,9 +106,9 @@ export class Sweeper<Member> {
   #schedule(): void {
     this.#timer ??= this.#clock.after(this.#periodMs(), () => {
       const now = this.#clock.now();
-      for (const member of this.#members) this.#visit(member, now);
+      for (const item of this.#items) this.#visit(item, now);
       this.#timer = undefined;
-      if (this.#members.size > 0) this.#schedule();
+      if (this.#items.size > 0) this.#schedule();
     });
   }
 }

@@ -10,7 +10,7 @@ const MOST_GAP_MS = 60_000;
 /** The time between them for a master that is out for its certificate, or for a check on another port. */
 const OUT_GAP_MS = 10_000;
 /** A fresh probe gets this many times `healthCheck.overdue`, on top of its round trips. */
-const PATIENCE = 2.5;
+const TIMEOUT_IN_OVERDUES = 2.5;
 const ROUND_TRIPS = 4;
 /**
  * While clients wait on every master, a probe would lengthen the queue from every node at once. It holds back for this
@@ -38,7 +38,7 @@ export class FreshProber {
   constructor(master: ProbeTarget, options: ProberOptions) {
     this.#master = master;
     this.#options = options;
-    this.#connection = options.openLine();
+    this.#connection = options.newProbeConnection();
     this.#routineAt = this.#nextRoutine();
   }
 
@@ -81,7 +81,8 @@ export class FreshProber {
     if (this.#probe || now < this.#restUntil || master.targets.length === 0) return;
     const { clock, settings } = this.#options;
     const { healthCheck } = settings();
-    const patienceMs = healthCheck.overdue * PATIENCE + (master.health[EVIDENCE].probeMs ?? 0) * ROUND_TRIPS;
+    const timeoutMs =
+      healthCheck.overdue * TIMEOUT_IN_OVERDUES + (master.health[EVIDENCE].probeMs ?? 0) * ROUND_TRIPS;
     this.#sentAt = now;
     master.health.observe({ type: 'fresh-probe-sent' }, now);
     this.#routineAt = this.#nextRoutine();
@@ -90,7 +91,7 @@ export class FreshProber {
       master,
       connection: this.#connection,
       request: { ...pingOf(master), type: healthCheck.type === 'tls' ? 'tls' : tls ? 'https' : 'tcp' },
-      timeoutMs: Math.min(patienceMs, healthCheck.timeout),
+      timeoutMs: Math.min(timeoutMs, healthCheck.timeout),
       done: (result, connected) => this.#done(result, connected, tls),
     });
   }

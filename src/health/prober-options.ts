@@ -8,7 +8,7 @@ export interface ProberOptions {
   readonly clock: Clock;
   readonly settings: () => Pick<Config, 'healthCheck' | 'timeouts'>;
   readonly random: () => number;
-  readonly openLine: () => ProbeConnection;
+  readonly newProbeConnection: () => ProbeConnection;
   /** The master among the others, now. */
   readonly situation: () => Situation;
   readonly rounds: Rounds;

@@ -50,8 +50,8 @@ export class Prober {
     this.#master = master;
     this.#options = options;
     this.fresh = new FreshProber(master, options);
-    this.#connection = options.openLine();
-    this.#pingConnection = options.openLine();
+    this.#connection = options.newProbeConnection();
+    this.#pingConnection = options.newProbeConnection();
     this.#clients = new UnansweredClients(master.meter);
   }
 

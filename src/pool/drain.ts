@@ -14,7 +14,7 @@ export interface Drainable {
 const FIRST_TURN = 0.5;
 const LAST_TURN = 0.75;
 /** This long after its turn, a connection that never pauses for long is closed in a short pause. */
-const PATIENCE = 0.1;
+const LONG_PAUSE_PART = 0.1;
 const LAST_CHANCE = 0.9;
 const DEADLINE = 0.95;
 
@@ -61,7 +61,7 @@ export class Drain {
       const part = drainMs === 0 ? 1 : (this.#elapsedMs - known.fromMs) / drainMs;
       if (part < known.turn) continue;
       const pauseMs =
-        part >= LAST_CHANCE ? 0 : part >= known.turn + PATIENCE ? SHORT_PAUSE_MS : LONG_PAUSE_MS;
+        part >= LAST_CHANCE ? 0 : part >= known.turn + LONG_PAUSE_PART ? SHORT_PAUSE_MS : LONG_PAUSE_MS;
       if (part >= DEADLINE || connection.isBetweenRequests(pauseMs, now)) connection.cut('drained');
     }
   }

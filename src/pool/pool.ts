@@ -41,10 +41,10 @@ export interface PoolOptions {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly observer: Observer;
-  readonly openLine: () => ProbeConnection;
+  readonly newProbeConnection: () => ProbeConnection;
   readonly random: () => number;
   /** The default service's pool, if this one is for another port. Its drains and its silent masters count here too. */
-  readonly leader?: Pool | undefined;
+  readonly defaultPool?: Pool | undefined;
   /** Seeds this node's order of masters. By default, the host's name. */
   readonly nodeName?: string;
   /** A state, a drain or `accepting` has changed. */
@@ -66,7 +66,7 @@ export class Pool {
   readonly #orders = new DrainOrders();
   readonly #loops = new LoopGuard();
   readonly #supervisor: Supervisor;
-  readonly #followers = new Set<Pool>();
+  readonly #servicePools = new Set<Pool>();
   /** Each backend's counterpart in the default service, once it has been looked for. */
   readonly #twins = new Map<Backend, Backend | undefined>();
   #backends: Backend[] = [];
@@ -89,7 +89,7 @@ export class Pool {
       situation: (backend, now) => this.#situation(backend, now),
       observed: (backend) => this.#reviewOne(backend),
     });
-    if (options.leader) options.leader.#followers.add(this);
+    if (options.defaultPool) options.defaultPool.#servicePools.add(this);
   }
 
   get backends(): readonly Backend[] {
@@ -210,8 +210,8 @@ export class Pool {
   }
 
   close(): void {
-    const { leader } = this.#options;
-    if (leader) leader.#followers.delete(this);
+    const { defaultPool } = this.#options;
+    if (defaultPool) defaultPool.#servicePools.delete(this);
     this.#closed = true;
     this.#nextReview?.timer.cancel();
     this.#supervisor.watch([]);
@@ -221,7 +221,7 @@ export class Pool {
   #replace(next: () => Backend[]): void {
     const namesBefore = this.#backends.map(({ name }) => name);
     this.#backends = next();
-    for (const pool of [this, ...this.#followers]) pool.#twins.clear();
+    for (const pool of [this, ...this.#servicePools]) pool.#twins.clear();
     this.#supervisor.watch(this.#backends);
     const names = new Set(this.#backends.map(({ name }) => name));
     for (const name of namesBefore) if (!names.has(name)) this.#options.observer.forgot(name);
@@ -242,9 +242,9 @@ export class Pool {
   }
 
   #leastIntervalMs(): number {
-    const { leader } = this.#options;
+    const { defaultPool } = this.#options;
     let probed = 0;
-    for (const { backends } of leader ? leader.#followers : []) probed += backends.length;
+    for (const { backends } of defaultPool ? defaultPool.#servicePools : []) probed += backends.length;
     return (probed * 1000) / SERVICE_PROBES_PER_SECOND;
   }
 
@@ -256,7 +256,13 @@ export class Pool {
   }
 
   #situation(master: Backend, now = this.clock.now()): Situation {
-    return { master, masters: this.#backends, settings: this.policy, apiservers: !this.#options.leader, now };
+    return {
+      master,
+      masters: this.#backends,
+      settings: this.policy,
+      apiservers: !this.#options.defaultPool,
+      now,
+    };
   }
 
   /** Brings every state up to date with the evidence, and does what the rules then decide. */
@@ -300,13 +306,14 @@ export class Pool {
     const facts = this.#backends.map(factsOf).join();
     if (facts === this.#told.facts && accepting === this.#told.accepting) return;
     this.#told = { accepting, facts };
-    for (const follower of this.#followers) follower.#review();
+    for (const pool of this.#servicePools) pool.#review();
     this.#options.onChange?.();
   }
 
   #twinOf(backend: Backend): Backend | undefined {
-    const { leader } = this.#options;
-    if (leader && !this.#twins.has(backend)) this.#twins.set(backend, counterpart(backend, leader.backends));
+    const { defaultPool } = this.#options;
+    if (defaultPool && !this.#twins.has(backend))
+      this.#twins.set(backend, counterpart(backend, defaultPool.backends));
     return this.#twins.get(backend);
   }
 

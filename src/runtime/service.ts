@@ -34,7 +34,7 @@ export interface ServiceOptions {
   /** A master's address, state or drain has changed. */
   readonly onChange: () => void;
   /** The default service, unless this is it. */
-  readonly leader?: Service;
+  readonly defaultService?: Service;
 }
 
 /** One port of the masters: where its clients connect, which masters there are, and their probes. */
@@ -45,7 +45,7 @@ export class Service {
   readonly #options: ServiceOptions;
   readonly #credentials: Credentials;
   /** The services that have this one's masters, each with its own port. */
-  readonly #heirs = new Map<Service, number>();
+  readonly #inheritingServices = new Map<Service, number>();
   #config: ServiceConfig;
   #discovery: Discovery | undefined;
   #members: readonly Member[] = [];
@@ -53,15 +53,15 @@ export class Service {
   #lowering = '';
 
   constructor(name: string, config: Config, options: ServiceOptions) {
-    const { clock, logger, observer, leader } = options;
+    const { clock, logger, observer, defaultService } = options;
     this.name = name;
     this.#options = options;
     this.#config = this.#own(config) ?? config;
-    const credentials = (this.#credentials = new Credentials({ clock, logger, usesNodeCa: !leader }));
+    const credentials = (this.#credentials = new Credentials({ clock, logger, usesNodeCa: !defaultService }));
     this.pool = new Pool(this.#config, {
       ...options,
-      leader: leader?.pool,
-      openLine: () => new SocketProbeConnection(credentials),
+      defaultPool: defaultService?.pool,
+      newProbeConnection: () => new SocketProbeConnection(credentials),
       random: Math.random,
     });
     this.proxy = new Proxy(this.pool, observer, logger);
@@ -69,7 +69,7 @@ export class Service {
 
   /** The config key of its addresses. */
   get key(): string {
-    return this.#options.leader ? `services.${this.name}.listen` : 'listen';
+    return this.#options.defaultService ? `services.${this.name}.listen` : 'listen';
   }
 
   /** Whether a current master is usable, or null while none is and some have yet to be probed. */
@@ -91,7 +91,7 @@ export class Service {
 
   /** Whether one of its masters' names is still waiting for its first answer. */
   get lookingUp(): boolean {
-    return this.#discovery?.lookingUp ?? this.#options.leader?.lookingUp ?? false;
+    return this.#discovery?.lookingUp ?? this.#options.defaultService?.lookingUp ?? false;
   }
 
   get unresolved(): UnresolvedName[] {
@@ -114,17 +114,17 @@ export class Service {
 
   /** Resolves once the pool has its masters. */
   async configure(config: Config): Promise<void> {
-    const { clock, logger, leader } = this.#options;
+    const { clock, logger, defaultService } = this.#options;
     const own = this.#own(config);
     this.#config = this.pool.policy = own ?? config;
     this.#setLimits(config);
-    if (leader) leader.#heirs.delete(this);
+    if (defaultService) defaultService.#inheritingServices.delete(this);
 
-    if (leader && own?.inheritsBackends) {
+    if (defaultService && own?.inheritsBackends) {
       await this.#discovery?.close();
       this.#discovery = undefined;
-      leader.#heirs.set(this, own.backendPort);
-      return this.#inherit(leader.#members, own.backendPort);
+      defaultService.#inheritingServices.set(this, own.backendPort);
+      return this.#inherit(defaultService.#members, own.backendPort);
     }
     this.#discovery ??= new Discovery({
       clock,
@@ -134,7 +134,7 @@ export class Service {
       backends: () => this.pool.statuses(),
       onMembers: (members) => {
         this.pool.reconcile((this.#members = members), this.#options.isOwnAddress);
-        for (const [heir, port] of this.#heirs) heir.#inherit(members, port);
+        for (const [service, port] of this.#inheritingServices) service.#inherit(members, port);
         this.#options.onChange();
       },
     });
@@ -160,8 +160,8 @@ export class Service {
 
   /** Gives open connections `graceMs` to finish, and frees everything. Close its ports first. */
   async close(graceMs: number): Promise<void> {
-    const { leader } = this.#options;
-    if (leader) leader.#heirs.delete(this);
+    const { defaultService } = this.#options;
+    if (defaultService) defaultService.#inheritingServices.delete(this);
     await this.proxy.close(graceMs);
     await this.#discovery?.close();
     this.pool.close();

@@ -200,7 +200,7 @@ export class Services {
       observer: admin.observerFor(name),
       isOwnAddress: this.#isOwnAddress,
       room: (capacity) => this.#room(Math.ceil(capacity * (1 - DEFAULT_SERVICE_SHARE))),
-      leader: this.main,
+      defaultService: this.main,
     });
   }
 

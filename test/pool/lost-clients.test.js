@@ -134,7 +134,7 @@ t.test(
         const { world, m1 } = cluster();
         const service = new World({ healthCheck: { type: 'tcp', interval } }, 2, {
           beside: world,
-          leader: world.pool,
+          defaultPool: world.pool,
         });
         const tunnels = service.run(12_000).watches(6);
         m1.set(mode);

@@ -154,7 +154,7 @@ t.test(
   async (t) => {
     const api = new World();
     const config = { balance: 'first', healthCheck: { type: 'tcp' } };
-    const other = new World(config, 1, { beside: api, leader: api.pool }).run(12_000);
+    const other = new World(config, 1, { beside: api, defaultPool: api.pool }).run(12_000);
     const [watch] = other.watches(1);
     api.master('m1').set('frozen');
     t.same(other.run(2500).watches(1)[0].dialled, ['10.0.0.2']);
@@ -199,7 +199,7 @@ t.test(
   async (t) => {
     const backends = Array.from({ length: 50 }, (_, i) => `m${i + 1}`);
     const world = new World({ backends: ['m99'] });
-    const beside = { beside: world, leader: world.pool };
+    const beside = { beside: world, defaultPool: world.pool };
     const services = Array.from({ length: 12 }, () => new World({ backends }, 1, beside));
     const m1 = world.run(2000).master('m1');
     const before = m1.probes;

@@ -117,7 +117,7 @@ class Wire {
   }
 }
 
-class FakeLine {
+class FakeProbeConnection {
   #world;
   #wire;
   #key;
@@ -359,12 +359,12 @@ export class World {
       closed: (_backend, reason) => (this.#lastReason = reason),
       stateChanged: (name, _from, to) => this.flips.push(`${name} ${to}`),
     };
-    const openLine = () => new FakeLine(this);
+    const newProbeConnection = () => new FakeProbeConnection(this);
     this.pool = new Pool(undefined, {
       clock: this.clock,
       logger,
       observer,
-      openLine,
+      newProbeConnection,
       random: seededRandom(seed),
       nodeName: `node${seed}`,
       ...options,
