@@ -1,6 +1,8 @@
 import { resolve } from 'node:path';
+import { MAX_DURATION_MS, parseDuration } from './duration.ts';
 import { ConfigError, show, type KeyPath } from './error.ts';
 import { isSection } from './nodes.ts';
+import { DEFAULT_PROBE_INTERVAL } from './schema.ts';
 
 /** What there is to say of an HAProxy or nginx start line. */
 export interface StartLineNotes {
@@ -33,11 +35,13 @@ export interface ConfigFlags {
   adminListen?: string;
   controlSocket?: string;
   cacheFile?: string;
+  minProbeInterval?: string;
 }
 
 export interface Override {
   readonly flag: string;
   readonly path: readonly string[];
+  /** A function adjusts the config's own value. */
   readonly value: unknown;
 }
 
@@ -61,6 +65,18 @@ function listenOverrides(values: readonly string[]): Override[] {
   }));
 }
 
+/** Lengthens an interval to `least`. What isn't a duration is left for the schema to report. */
+function atLeast(least: string | undefined): ((own: unknown) => unknown) | undefined {
+  if (least === undefined) return undefined;
+  const leastMs = parseDuration(least) ?? Infinity;
+  if (leastMs > MAX_DURATION_MS)
+    throw new ConfigError(`--min-probe-interval: expected a duration like 5s, got ${show(least)}`);
+  return (own) => {
+    const interval = (own ?? '') === '' ? DEFAULT_PROBE_INTERVAL : own;
+    return typeof interval === 'string' && (parseDuration(interval) ?? Infinity) < leastMs ? least : own;
+  };
+}
+
 export function toOverrides(flags: ConfigFlags): Override[] {
   const all: Override[] = [
     ...listenOverrides(split(flags.listen) ?? []),
@@ -74,14 +90,24 @@ export function toOverrides(flags: ConfigFlags): Override[] {
     { flag: '--admin-listen', path: ['admin', 'listen'], value: flags.adminListen },
     { flag: '--control-socket', path: ['admin', 'socket'], value: absolute(flags.controlSocket) },
     { flag: '--cache-file', path: ['discovery', 'cacheFile'], value: absolute(flags.cacheFile) },
+    {
+      flag: '--min-probe-interval',
+      path: ['healthCheck', 'interval'],
+      value: atLeast(flags.minProbeInterval),
+    },
   ];
   return all.filter(({ value }) => value !== undefined);
 }
 
 /** What should be a section and isn't is left for the schema to report. */
 function withValue(section: unknown, [key, ...inner]: readonly string[], value: unknown): unknown {
-  if (key === undefined) return value;
-  return isSection(section) ? { ...section, [key]: withValue(section[key] ?? {}, inner, value) } : section;
+  if (key === undefined)
+    return typeof value === 'function' ? (value as (own: unknown) => unknown)(section) : value;
+  if (!isSection(section)) return section;
+  return {
+    ...section,
+    [key]: withValue(inner.length > 0 ? (section[key] ?? {}) : section[key], inner, value),
+  };
 }
 
 export function applyOverrides(input: unknown, overrides: readonly Override[]): unknown {
@@ -96,5 +122,8 @@ export function applyOverrides(input: unknown, overrides: readonly Override[]): 
 }
 
 export function flagFor(path: KeyPath, overrides: readonly Override[]): string | undefined {
-  return overrides.find((override) => override.path.every((key, index) => key === path[index]))?.flag;
+  return overrides.find(
+    (override) =>
+      typeof override.value !== 'function' && override.path.every((key, index) => key === path[index]),
+  )?.flag;
 }

@@ -45,8 +45,14 @@ const resolver = section('How names become addresses. No client ever waits for a
   ),
 });
 
+export const DEFAULT_PROBE_INTERVAL = '1s';
+
 const probePace = {
-  interval: setting(is.duration(), '1s', 'The time between probes. Jitter shortens it by up to 20%.'),
+  interval: setting(
+    is.duration(),
+    DEFAULT_PROBE_INTERVAL,
+    'The time between probes. Jitter shortens it by up to 20%.',
+  ),
   timeout: setting(is.duration(), '5s', 'How long the whole answer may take.'),
   overdue: optional(
     is.duration(),

@@ -24,6 +24,7 @@ type Report = Pick<
   | 'refusesNewConnections'
   | 'certificateProblem'
   | 'certificateExpiresAt'
+  | 'certificateNames'
   | 'probeMs'
 >;
 
@@ -53,6 +54,7 @@ export function report({ master, masters, now }: Situation): Report {
     refusesNewConnections: master.dialable && failsOnlyNewConnections(known),
     certificateProblem: certificateProblem(known, now) ?? null,
     certificateExpiresAt: certificate ? new Date(certificate.validTo).toISOString() : null,
+    certificateNames: certificate ? [...certificate.names] : null,
     probeMs: probeMs === undefined ? null : Math.round(probeMs * 10) / 10,
   };
 }

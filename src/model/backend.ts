@@ -49,6 +49,8 @@ export interface BackendStatus {
   certificateProblem: string | null;
   /** Of the certificate that it last showed a probe. */
   certificateExpiresAt: string | null;
+  /** The host names and IP addresses that it is for. */
+  certificateNames: string[] | null;
   connections: number;
   connectionsTotal: number;
   weight: number;

@@ -99,6 +99,8 @@ export interface Status extends Omit<ServiceStatus, 'name'> {
   unresolved: UnresolvedName[];
   /** Equal for config files that mean the same, whatever the flags. Null without a file. */
   configHash: string | null;
+  /** The `healthCheck.interval` in force. */
+  probeIntervalMs: number;
   lastReload: ReloadStatus | null;
   /** Set while it runs on the stored config because its own was refused. `lastReload` has the error. */
   lastGoodConfig: { savedAt: string } | null;

@@ -203,6 +203,7 @@ export class Balancer {
       discovery: main.discovery,
       unresolved: this.#services.unresolved,
       configHash: hash,
+      probeIntervalMs: config.healthCheck.interval,
       lastReload: this.#lastReload,
       lastGoodConfig: fallback ? { savedAt: fallback.savedAt } : null,
       stateDir: config.stateDir ?? null,

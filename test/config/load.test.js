@@ -40,6 +40,17 @@ t.test('flags override the file, and only the keys that they name', async (t) =>
   t.equal(config.discovery.cacheFile, '/cache.json');
 });
 
+t.test('--min-probe-interval lengthens a shorter interval, and hides no mistake', async (t) => {
+  const intervalOf = async (own, minProbeInterval) =>
+    (await configOf(`backends: m1\nhealthCheck: {${own}}`, { minProbeInterval })).healthCheck.interval;
+  t.equal(await intervalOf('', '9s'), 9000);
+  t.equal(await intervalOf('', '500ms'), 1000);
+  t.equal(await intervalOf('interval: 2s', '9s'), 9000);
+  t.equal(await intervalOf('interval: 20s', '9s'), 20_000);
+  await t.rejects(intervalOf('interval: 2', '9s'), { message: /:2: healthCheck.interval: expected/ });
+  await t.rejects(intervalOf('', '9'), { message: /^--min-probe-interval: expected a duration/ });
+});
+
 t.test('flags are enough alone, and a mistake in one names it', async (t) => {
   t.equal((await loadConfig({ backend: ['m1'], listen: [] })).config.listen[0].port, 6444);
   await t.rejects(loadConfig({}), { message: /--config FILE, or --backend/ });
