@@ -11,6 +11,8 @@ const REQUEST_MS = 30_000;
 /** The first request may have to wait for a person to log in. */
 const LOGIN_MS = 300_000;
 const RETRY_MS = [200, 1000, 2000, 4000];
+/** kubectl takes this long to give up a connection whose other end is frozen. */
+const RETRYING_MS = 45_000;
 /** A page of nodes is a few MiB, and only a little of each is kept. */
 const PAGE_SIZE = 100;
 
@@ -83,11 +85,12 @@ export class Api {
    * So a write must bear repeating.
    */
   async send<Answer>(method: string, path: string, body?: object): Promise<Answer> {
+    const end = performance.now() + RETRYING_MS;
     for (let tries = 0; ; tries++) {
       try {
         return JSON.parse(await this.text(method, path, body)) as Answer;
       } catch (error) {
-        if (error instanceof Refusal || tries === RETRY_MS.length) throw error;
+        if (error instanceof Refusal || tries === RETRY_MS.length || performance.now() > end) throw error;
         await sleep(RETRY_MS[tries]);
       }
     }

@@ -2,6 +2,7 @@
 // command, run in its pod: Kubernetes decides who may give it, and audits it.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { count } from '../admin/format.ts';
+import { formatEndpoint, isLoopback } from '../base/endpoint.ts';
 import { errorMessage } from '../base/errors.ts';
 import { ConfigError, MAX_LISTED, show } from '../config/error.ts';
 import { isUsable } from '../model/backend.ts';
@@ -18,6 +19,7 @@ import {
   hasAnswered,
   type NodeBackend,
   type NodeStatus,
+  type Reading,
   survey,
   withoutNode,
 } from './survey.ts';
@@ -35,19 +37,44 @@ export interface DrainOptions {
   readonly wait: boolean;
 }
 
-/** By its name, or else by its host or IP address, since nodes may know one master by different names. */
-function backendsFor({ backends }: NodeStatus, master: string): NodeBackend[] {
-  const named = backends.filter(({ name }) => isNamed(name, master));
-  const wanted = master.toLowerCase();
-  const isAt = ({ address, resolved }: NodeBackend): boolean =>
-    [address, address.replace(/:\d+$|[[\]]/g, ''), ...resolved].includes(wanted);
-  return named.length > 0 ? named : backends.filter(isAt);
+/** Nodes may know one master by different names, as when some discover it and others list it. */
+interface Master {
+  /** As the user gave it. */
+  readonly name: string;
+  /** Each is a host or an IP address, with or without a port. */
+  readonly places: ReadonlySet<string>;
+}
+
+/** With the port, since one host can have several apiservers. */
+function endpointsOf({ address, resolved }: NodeBackend): string[] {
+  const port = Number(/\d+$/.exec(address)?.[0]);
+  return resolved.filter((host) => !isLoopback(host)).map((host) => formatEndpoint({ host, port }));
+}
+
+function backendsFor({ backends }: NodeStatus, { name, places }: Master): NodeBackend[] {
+  const named = backends.filter((each) => isNamed(each.name, name));
+  const isThere = (each: NodeBackend): boolean =>
+    [each.address, each.address.replace(/:\d+$|[[\]]/g, ''), ...each.resolved, ...endpointsOf(each)].some(
+      (place) => places.has(place),
+    );
+  return named.length > 0 ? named : backends.filter(isThere);
+}
+
+/** `name` is a backend's name, host or IP address, or else the name of the master's own node. */
+function identify(name: string, readings: readonly Reading[]): Master {
+  const asGiven = { name, places: new Set([name.toLowerCase()]) };
+  const found = readings.flatMap(({ status }) => (status ? backendsFor(status, asGiven) : []));
+  const ofNode = readings.find(({ node }) => node.name === name)?.node.addresses ?? [];
+  return {
+    name,
+    places: new Set([...asGiven.places, ...(found.length > 0 ? found.flatMap(endpointsOf) : ofNode)]),
+  };
 }
 
 const takesClients = ({ state, drained, removed }: NodeBackend): boolean =>
   isUsable(state) && !drained && !removed;
 
-function hasOther(status: NodeStatus, master: string): boolean {
+function hasOther(status: NodeStatus, master: Master): boolean {
   const own = backendsFor(status, master);
   return status.backends.some((each) => takesClients(each) && !own.includes(each));
 }
@@ -55,9 +82,13 @@ function hasOther(status: NodeStatus, master: string): boolean {
 const namesOf = (group: readonly Answered[]): string => nameNodes(group.map(({ node }) => node.name));
 
 /** The nodes that know the master, and those that couldn't be asked. */
-async function findUsers(fleet: Fleet, master: string): Promise<{ users: Answered[]; misses: Miss[] }> {
+async function findUsers(
+  fleet: Fleet,
+  name: string,
+): Promise<{ master: Master; users: Answered[]; misses: Miss[] }> {
   await checkRights(fleet.api, RIGHTS.drain);
   const readings = await survey(fleet, await listNodes(fleet.api, fleet.selector));
+  const master = identify(name, readings);
   const answered = readings.filter(hasAnswered);
   const users = answered.filter(({ status }) => backendsFor(status, master).length > 0);
   if (users.length === 0 && answered.length > 0) {
@@ -66,25 +97,25 @@ async function findUsers(fleet: Fleet, master: string): Promise<{ users: Answere
       ({ name }) => name,
     );
     throw new ConfigError(
-      `no node has a master named ${show(master)}; there are ${known
+      `no node has a master named ${show(name)}; there are ${known
         .slice(0, MAX_LISTED)
         .map(([name]) => name)
         .join(', ')}`,
     );
   }
   const others = answered.filter((each) => !users.includes(each));
-  if (others.length > 0) fleet.say(`${master} isn't a master of ${namesOf(others)}.`);
-  return { users, misses: readings.flatMap((each) => (each.status ? [] : each)) };
+  if (others.length > 0) fleet.say(`${master.name} isn't a master of ${namesOf(others)}.`);
+  return { master, users, misses: readings.flatMap((each) => (each.status ? [] : each)) };
 }
 
 /** Gives the nodes where it failed. */
-async function order(fleet: Fleet, users: Answered[], master: string, command: string[]): Promise<Miss[]> {
+async function order(fleet: Fleet, users: Answered[], master: Master, command: string[]): Promise<Miss[]> {
   async function tell({ node, status }: Answered): Promise<Miss[]> {
     const { name: pod, container } = node.pod ?? {};
     if (!pod || !container) return [{ node, why: 'apilb runs outside a pod; run the command on the node' }];
     const backends = backendsFor(status, master).map(({ name }) => name);
     try {
-      for (const name of backends.some((each) => isNamed(each, master)) ? [master] : backends) {
+      for (const name of backends.some((each) => isNamed(each, master.name)) ? [master.name] : backends) {
         const { ok, output } = await askTwice(fleet.timeoutMs + START_MS, (signal) =>
           exec(fleet.api, { pod, container, command: ['apilb', ...command, '--', name] }, signal),
         );
@@ -101,7 +132,7 @@ async function order(fleet: Fleet, users: Answered[], master: string, command: s
 }
 
 /** Gives the nodes that were lost from sight, or undrained meanwhile. */
-async function waitUntilEmpty(fleet: Fleet, drained: Answered[], master: string): Promise<Miss[]> {
+async function waitUntilEmpty(fleet: Fleet, drained: Answered[], master: Master): Promise<Miss[]> {
   const quiet = { ...fleet, progress: () => undefined };
   const [lost, missed] = [[] as Miss[], new Map<string, number>()];
   let said = '';
@@ -122,7 +153,7 @@ async function waitUntilEmpty(fleet: Fleet, drained: Answered[], master: string)
     const connections = left.reduce((sum, each) => sum + each.connections, 0);
     const paused = busy.filter(({ status }) => !hasOther(status, master));
     const line =
-      `${master} has ${count(connections, 'connection')} left, from ${namesOf(busy)}` +
+      `${master.name} has ${count(connections, 'connection')} left, from ${namesOf(busy)}` +
       (paused.length > 0 ? `; paused on ${namesOf(paused)}, where no other master is usable` : '');
     if (busy.length > 0 && line !== said) fleet.say((said = line));
     nodes.push(...busy.map(({ node }) => node));
@@ -137,36 +168,36 @@ function conclude({ say }: Fleet, heading: string, misses: readonly Miss[]): boo
 }
 
 /** Resolves to whether every node has done it. */
-export async function drain(fleet: Fleet, master: string, options: DrainOptions): Promise<boolean> {
+export async function drain(fleet: Fleet, name: string, options: DrainOptions): Promise<boolean> {
   const { lasts, force, wait } = options;
-  const { users, misses } = await findUsers(fleet, master);
+  const { master, users, misses } = await findUsers(fleet, name);
   // Each node would refuse for itself, but by then the others would have begun.
   const stranded = users.filter(
     ({ status }) => backendsFor(status, master).some(takesClients) && !hasOther(status, master),
   );
   if (stranded.length > 0 && !force) {
     throw new Error(
-      `${master} is the last usable master of ${namesOf(stranded)}, so nothing was drained; use --force to drain it all the same`,
+      `${master.name} is the last usable master of ${namesOf(stranded)}, so nothing was drained; use --force to drain it all the same`,
     );
   }
   const flags = [...(lasts ? [`--for=${lasts}`] : []), ...(force ? ['--force'] : [])];
   const failed = await order(fleet, users, master, ['drain', ...flags]);
   const drained = users.filter(({ node }) => !failed.some((each) => each.node === node));
   fleet.say(
-    `Draining ${master} on ${count(drained.length, 'node')}, ${lasts ? `for ${lasts}` : 'until it is undrained'}.`,
+    `Draining ${master.name} on ${count(drained.length, 'node')}, ${lasts ? `for ${lasts}` : 'until it is undrained'}.`,
   );
   const reachedAll = conclude(fleet, 'Not drained on', [...misses, ...failed]);
   if (!wait || drained.length === 0) return reachedAll;
   if (!conclude(fleet, 'Not known to be empty on', await waitUntilEmpty(fleet, drained, master)))
     return false;
-  fleet.say(`${master} has no connections from the nodes that were drained.`);
+  fleet.say(`${master.name} has no connections from the nodes that were drained.`);
   return reachedAll;
 }
 
-export async function undrain(fleet: Fleet, master: string): Promise<boolean> {
-  const { users, misses } = await findUsers(fleet, master);
+export async function undrain(fleet: Fleet, name: string): Promise<boolean> {
+  const { master, users, misses } = await findUsers(fleet, name);
   const drained = users.filter(({ status }) => backendsFor(status, master).some((each) => each.drained));
   const failed = await order(fleet, drained, master, ['undrain']);
-  fleet.say(`${master} is undrained on ${count(users.length - failed.length, 'node')}.`);
+  fleet.say(`${master.name} is undrained on ${count(users.length - failed.length, 'node')}.`);
   return conclude(fleet, 'It may still be drained on', [...misses, ...failed]);
 }

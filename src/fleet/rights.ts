@@ -1,4 +1,4 @@
-// What each command asks of RBAC. docs/fleet.md has the same as roles, which a test holds to this.
+// What each command asks of RBAC. docs/fleet.md lists the same, and a test holds it to that.
 import { type Api, NAMESPACE } from './api.ts';
 
 export interface Right {

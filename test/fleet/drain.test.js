@@ -14,6 +14,21 @@ test('a drain reaches every node, ends after 4 h by default, and is undone', asy
   t.same(sent(), onBoth('undrain -- m2'));
 });
 
+test("a master is found under another node's name for it, and by the name of its own node", async (t) => {
+  const backends = [backend('m1'), backend('m2', { name: '192.0.2.2', address: '192.0.2.2:6443' })];
+  const { fleet, commands } = await startCluster(t, [
+    ...workers(1),
+    { name: 'cp-2', addresses: ['192.0.2.2'], status: healthy({ backends }) },
+  ]);
+  for (const name of ['m2', 'cp-2']) {
+    t.equal((await fleet('drain', name, '--for=1h')).code, 0);
+    t.same(commands.splice(0).sort(), [
+      'cp-2: apilb drain --for=1h -- 192.0.2.2',
+      'w1: apilb drain --for=1h -- m2',
+    ]);
+  }
+});
+
 test("nothing is drained if it is any node's last master, or unknown, or a right is lacking", async (t) => {
   const lonely = healthy({
     backends: [backend('m1', { state: 'down' }), backend('m2'), backend('m3', { drained: true })],

@@ -1,7 +1,8 @@
-import { mkdirSync, statSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { coresAt, leastIntervalMs, roundedUp } from '../../src/fleet/probe-cost.ts';
+import { describeRight, RIGHTS } from '../../src/fleet/rights.ts';
 import { ARCHIVE_PARTS } from '../../src/node/image.ts';
 import { run } from '../e2e/lab/run.js';
 import { until } from '../support/wait.js';
@@ -162,17 +163,33 @@ test("the next run clears up after a killed one, even if the cluster doesn't", a
 
 test("the whole cluster's size sets the interval of workers, and not of masters", async (t) => {
   const chosen = { labels: { pick: 'yes' } };
-  const nodes = [{ name: 'm1', labels: { ...MASTER, pick: 'yes' } }, ...bare(4999, (n) => n <= 2 && chosen)];
+  const nodes = [{ name: 'm1', labels: { ...MASTER, pick: 'yes' } }, ...bare(4999, (n) => n <= 4 && chosen)];
   nodes[2].status = healthy({ probeIntervalMs: 20_000 });
+  nodes[3].status = healthy({ probeIntervalMs: 2000, flags: { minProbeInterval: '2s' } });
+  nodes[4].status = healthy({ probeIntervalMs: 30_000, flags: { minProbeInterval: '30s' } });
   const { install, visits } = await start(t, nodes);
   t.match(await install('-l', 'pick=yes'), {
     code: 0,
     stdout: 'With 5000 nodes, workers probe at most every 9s',
   });
   t.same(
-    visits.map(({ node, args }) => [node, ...args.filter((arg) => arg.includes('interval'))]),
-    [['w1', '--min-probe-interval=9s'], ['w2'], ['m1']],
+    visits
+      .map(({ node, args }) => [node, ...args.filter((arg) => arg.includes('interval'))].join(' '))
+      .sort(),
+    ['m1', 'w1 --min-probe-interval=9s', 'w2', 'w3 --min-probe-interval=9s', 'w4 --min-probe-interval=30s'],
   );
+});
+
+t.test('the manual lists the rights that each command checks', async (t) => {
+  const rows = readFileSync('docs/fleet.md', 'utf8').split('## Rights')[1].replaceAll('`', '');
+  for (const [command, rights] of Object.entries(RIGHTS)) {
+    const own = command === 'status' ? rights : rights.slice(RIGHTS.status.length);
+    const listed = RegExp(`^\\| ${command}[^|]*\\| (.*?) *\\|$`, 'm').exec(rows)[1];
+    t.same(
+      listed.split('; '),
+      own.map((right) => describeRight(right).replace(' in kube-system', '')),
+    );
+  }
 });
 
 t.test('that interval keeps all probes within a core, and a second less would not', async (t) => {

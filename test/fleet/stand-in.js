@@ -63,11 +63,20 @@ function merged(object, patch) {
   return result;
 }
 
-function nodeObject({ name, labels, annotations, ready = true, arch = 'amd64', images = [] }) {
+function nodeObject({
+  name,
+  labels,
+  annotations,
+  ready = true,
+  arch = 'amd64',
+  images = [],
+  addresses = [],
+}) {
   return {
     metadata: { name, labels: { 'kubernetes.io/hostname': name, ...labels }, annotations },
     status: {
       conditions: [{ type: 'Ready', status: ready ? 'True' : 'Unknown' }],
+      addresses: addresses.map((address) => ({ address })),
       nodeInfo: { operatingSystem: 'linux', architecture: arch },
       images: [...images, { names: ['registry.example/pause:3'] }],
     },

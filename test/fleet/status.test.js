@@ -18,6 +18,7 @@ const seeing = (...backends) =>
 test("a real balancer's status is understood, and kubectl runs the command as its plugin", async (t) => {
   const balancer = await startBalancer(t, { backends: backendsOf(await startMasters(t, 'm1', 'm2')) });
   await balancer.allReady();
+  t.has(balancer.status(), { probeIntervalMs: 1000, backends: [{ certificateNames: ['api.infra.local'] }] });
   const { env, folder } = await startCluster(
     t,
     workers(3, () => ({ status: balancer.status() })),

@@ -120,7 +120,12 @@ class Agent {
       if (ended.exitCode === NOT_BEGUN)
         return { kind: 'untouched', why: `its pod didn't get the archive: ${output}` };
       if (ended.exitCode > 128) return unknown(`${output}\nThe command was killed`);
-      return { kind: ended.exitCode === 0 ? 'done' : 'failed', output };
+      if (ended.exitCode === 0) return { kind: 'done', output };
+      // The command lists each step before it takes it, and after a failure says how it has left the node.
+      return {
+        kind: 'failed',
+        output: output.startsWith('apilb: ') ? `${output}\nNothing was changed on the node.` : output,
+      };
     }
     return unknown(`Its kubelet reported no end in ${formatDuration(limitMs)}`);
   }

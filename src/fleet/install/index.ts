@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { count } from '../../admin/format.ts';
 import { errorMessage } from '../../base/errors.ts';
-import { formatDuration } from '../../config/duration.ts';
+import { formatDuration, parseDuration } from '../../config/duration.ts';
 import { readConfigFile } from '../../config/file.ts';
 import { type ConfigFlags, loadConfig } from '../../importers/load.ts';
 import { digest } from '../../node/install/record.ts';
@@ -124,6 +124,23 @@ function fingerprint({ program, args, config }: Task, { node, status }: Answered
   return digest(JSON.stringify([asked, node.pod?.manifestHash, status.configHash])).slice(0, 16);
 }
 
+/** The --min-probe-interval that a node should get, if any. `configuredMs` is the interval of a new config. */
+function probeFloor(
+  { node, status }: Reading,
+  leastMs: number,
+  configuredMs: number | undefined,
+  args: readonly string[],
+): string | undefined {
+  if (node.isMaster || args.some((arg) => arg.startsWith('--min-probe-interval='))) return undefined;
+  const needed = formatDuration(roundedUp(leastMs));
+  const present = status?.flags?.minProbeInterval;
+  if (present === undefined)
+    return (configuredMs ?? status?.probeIntervalMs ?? DEFAULT_INTERVAL_MS) < leastMs ? needed : undefined;
+  // A longer one may be the user's own choice.
+  const presentMs = args.includes('--reset-flags') ? 0 : (parseDuration(present) ?? 0);
+  return presentMs >= leastMs ? formatDuration(presentMs) : needed;
+}
+
 /** Resolves to whether every node has it. */
 export async function install(fleet: Fleet, options: InstallOptions): Promise<boolean> {
   const { api, selector, say } = fleet;
@@ -139,17 +156,17 @@ export async function install(fleet: Fleet, options: InstallOptions): Promise<bo
 
   const masters = all.filter(({ isMaster }) => isMaster).length;
   const leastMs = leastIntervalMs(all.length - masters, masters);
-  const floor = formatDuration(roundedUp(leastMs));
-  function needsFloor({ node, status }: Reading): boolean {
-    if (node.isMaster || options.args.some((arg) => arg.startsWith('--min-probe-interval='))) return false;
-    const ownMs = file !== undefined && given ? given.healthCheck.interval : status?.probeIntervalMs;
-    // A node keeps the flag of an earlier run, and its status then says nothing of its config's own interval.
-    const hasFloor = status?.flags?.minProbeInterval !== undefined;
-    return hasFloor || (ownMs ?? DEFAULT_INTERVAL_MS) < leastMs;
-  }
-  if (readings.some(needsFloor))
+  const floorOf = (reading: Reading): string | undefined =>
+    probeFloor(
+      reading,
+      leastMs,
+      file !== undefined && given ? given.healthCheck.interval : undefined,
+      options.args,
+    );
+  const needed = formatDuration(roundedUp(leastMs));
+  if (readings.some((reading) => floorOf(reading) === needed))
     say(
-      `With ${count(all.length, 'node')}, workers probe at most every ${floor}, which keeps each master's cost under a core.`,
+      `With ${count(all.length, 'node')}, workers probe at most every ${needed}, which keeps each master's cost under a core.`,
     );
 
   const [tasks, skipped] = [[] as Task[], [] as Miss[]];
@@ -160,10 +177,11 @@ export async function install(fleet: Fleet, options: InstallOptions): Promise<bo
       skipped.push({ node, why: `no --archive is for ${node.platform}` });
       continue;
     }
+    const floor = floorOf(reading);
     const args = [
       ...['install', ...options.args],
       ...(config === undefined ? [] : [`--config=${STAGED_CONFIG}`]),
-      ...(needsFloor(reading) ? [`--min-probe-interval=${floor}`] : []),
+      ...(floor ? [`--min-probe-interval=${floor}`] : []),
     ];
     const task = {
       node,
