@@ -26,7 +26,7 @@ node.write('/etc/cni/net.d/cni.lock', '');
 await node.start();
 await node.shell(`rm /etc/kubernetes/kubelet.conf; mkdir /run/crio
   setsid ${process.execPath} ${STAND_IN} /run/crio/crio.sock &>/dev/null &
-  ${TOOL ? `ln -s ${TOOL} /usr/local/sbin/` : ''}
+  ${TOOL ? `ln -s ${TOOL} /usr/local/sbin/; mount -t tmpfs shm /dev/shm; mount -t tmpfs tmp /var/tmp` : ''}
   until [ -S /run/crio/crio.sock ]; do sleep 0.1; done`);
 
 const images = () => node.shell(`${BUILDAH} images --format '{{.Name}}:{{.Tag}}'`);
@@ -39,7 +39,7 @@ await images();
 const clean = await node.snapshot();
 
 await step('a failed install takes the image and the pin away again', async (t) => {
-  await t.rejects(install('false'), { stdout: /undo: load and pin/, stderr: /as it was/ });
+  await t.rejects(install('false'), { stdout: /undo: load and pin/, stderr: /false failed.*as it was/s });
   t.equal(await images(), '');
   t.equal(await node.snapshot(), clean);
 });
