@@ -95,6 +95,7 @@ function withPodFlags(command: Command): Command {
     .option('--min-probe-interval <duration>', 'probe no more often than this, whatever the config says')
     .option('--intercept <service-ip>', "also send pods' traffic for the kubernetes Service through apilb")
     .option('--memory <size>', "the pod's memory limit (default: 128Mi)")
+    .option('--cpu <amount>', "the pod's CPU request (default: 100m, or 250m with --master)")
     .option('--as-root', 'run as root, for a config that only root can read')
     .option(
       '--keep-client-address',

@@ -51,8 +51,6 @@ export function flagsOnNode({ flags }: Status): ConfigFlags | undefined {
     resolvConf,
     stateDir,
     kubeconfig,
-    controlSocket: undefined,
-    cacheFile: undefined,
   };
 }
 

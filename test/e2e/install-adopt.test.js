@@ -44,7 +44,10 @@ await step(
 
     t.comment(await node.shell(`${INSTALL} --backend m2 --backend m1.infra.local`));
     t.same(manifests(), ['apilb-b.yaml']);
-    t.match(node.read(`${MANIFESTS}/apilb-b.yaml`), /name: apilb-b\n.*--liveness-listen.*memory: 160Mi/s);
+    t.match(
+      node.read(`${MANIFESTS}/apilb-b.yaml`),
+      /name: apilb-b\n.*--liveness-listen.*cpu: 25m\s+memory: 160Mi/s,
+    );
     t.equal(node.read(CONFIG), config);
     t.match(await status(), { pid: 1, configHash: String });
     t.equal(await node.shell('cat /run/kubelet.pid'), kubelet, "the kubelet isn't restarted");

@@ -75,13 +75,21 @@ t.test("a manifest's flags can be read back from it", async (t) => {
     {},
     { name: 'apilb-b', master: true, standby: true, memory: '1Gi', adminListen: '0.0.0.0:7000' },
     { listen: ['127.0.0.1:6443', 'join=[::]:9345'], intercept: '10.96.0.1', stateDir: '/srv/lb' },
-    { minProbeInterval: '5s' },
+    { minProbeInterval: '5s', cpu: '0.025' },
     { configDir: '/etc/haproxy', configName: 'haproxy.cfg', only: ['a', 'b'], api: 'a', asRoot: true },
     { kubeletCert: true, caFile: '/etc/ca.crt', serverName: 'api', hostsFile: '/etc/apilb/hosts' },
   ]) {
     const pod = renderPod({ image: 'i', ...flags });
     t.equal(renderPod({ image: 'i', ...flagsOfPod(parsePod(pod)) }), pod);
   }
+});
+
+t.test('a master is told by where it listens, whatever CPU it requests', async (t) => {
+  const read = (flags) => flagsOfPod(parsePod(renderPod({ image: 'i', ...flags })));
+  t.match(read({}), { master: false, cpu: '100m' });
+  t.match(read({ master: true }), { master: true, cpu: '250m' });
+  t.match(read({ master: true, cpu: '100m' }), { master: true, cpu: '100m' });
+  t.throws(() => read({ cpu: '250' }), /--cpu: expected millicores/);
 });
 
 t.test('the config', async (t) => {

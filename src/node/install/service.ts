@@ -24,6 +24,7 @@ export const POD_ONLY_FLAGS = [
   'stateDir',
   'intercept',
   'memory',
+  'cpu',
   'asRoot',
   'kubeletCert',
 ] as const;

@@ -152,8 +152,8 @@ export function servingFlags(settings: PodSettings): string[] {
 }
 
 function balancers(settings: PodSettings, mounts: Mount[]): object[] {
-  const { master, memoryMiB, liveness, standby } = settings;
-  const requests = { cpu: master ? '100m' : '25m', memory: `${memoryMiB}Mi` };
+  const { millicores, memoryMiB, liveness, standby } = settings;
+  const requests = { cpu: `${millicores}m`, memory: `${memoryMiB}Mi` };
   return [
     balancer('apilb', liveness, requests, settings, mounts),
     // It requests nothing, or adding it would make the kubelet evict workloads from a full node.

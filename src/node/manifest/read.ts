@@ -12,7 +12,7 @@ interface Container {
   image?: string;
   command?: string[];
   args?: string[];
-  resources?: { requests?: { cpu?: string }; limits?: { memory?: string } };
+  resources?: { requests?: { cpu?: string | number }; limits?: { memory?: string } };
   volumeMounts?: { name: string; mountPath: string; subPath?: string }[];
 }
 
@@ -70,13 +70,16 @@ export function flagsOfPod(pod: Pod): ManifestFlags {
     pod.spec?.containers?.find((each) => each.name === name);
   const { args = [], resources } = container('apilb') ?? {};
   const kubeconfig = pod.metadata?.annotations?.[KUBECONFIG_ANNOTATION];
+  const flags = flagsOfArgs(args);
   return {
-    ...flagsOfArgs(args),
+    ...flags,
     name: pod.metadata?.name,
-    master: resources?.requests?.cpu === '100m',
+    master: flags.listen?.some((address) => /^(0\.0\.0\.0|\[::\]):/.test(address)) ?? false,
     standby: container('standby') !== undefined,
     stateDir: hostPathOf(pod, 'state'),
     intercept: container('intercept')?.args?.[1],
+    // A higher request could make the kubelet evict workloads, so even having none is kept.
+    cpu: String(resources?.requests?.cpu ?? 0),
     memory: resources?.limits?.memory,
     asRoot: pod.spec?.securityContext?.runAsUser === 0 && !pod.metadata?.annotations?.[ROOT_FOR_ANNOTATION],
     ...(kubeconfig && {

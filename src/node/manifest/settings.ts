@@ -26,6 +26,7 @@ export interface ManifestFlags {
   minProbeInterval?: string;
   intercept?: string;
   memory?: string;
+  cpu?: string;
   asRoot?: boolean;
   keepClientAddress?: boolean;
   kubeletCert?: boolean;
@@ -59,7 +60,6 @@ export interface PodSettings {
   /** The sections of an HAProxy or nginx file to serve, and the one that is the API. */
   readonly only: readonly string[];
   readonly api?: string;
-  readonly master: boolean;
   /** A service with no entry listens where the config file says. */
   readonly listen: readonly Listener[];
   readonly admin: Endpoint;
@@ -75,6 +75,7 @@ export interface PodSettings {
   readonly minProbeInterval?: string;
   readonly intercept?: Intercept;
   readonly memoryMiB: number;
+  readonly millicores: number;
   /** The balancer gets CAP_NET_ADMIN, for `clientAddress: keep`. */
   readonly keepClientAddress: boolean;
   /** `kubelet` implies this, since only root can read its key. So does a capability, which only root is given. */
@@ -88,6 +89,9 @@ const ADMIN_PORT = 6445;
 /** Below the NodePorts and the ports that the kernel hands out. */
 const LIVENESS_PORTS = { first: 29_000, count: 1000 };
 const MIN_MEMORY_MIB = 128;
+/** The request is the pod's share of a busy node. With less, bursts of connections wait for CPU there. */
+const WORKER_CPU = '100m';
+const MASTER_CPU = '250m';
 const FIRST_UNPRIVILEGED_PORT = 1024;
 const LOOPBACK_OF: Record<string, string> = { '0.0.0.0': '127.0.0.1', '::': '::1', '::1': '::1' };
 
@@ -117,7 +121,6 @@ export function podSettings(flags: ManifestFlags): PodSettings {
     configName: configName(flags.configName ?? 'config.yaml'),
     only: flags.only ?? [],
     api: flags.api,
-    master,
     listen,
     admin,
     adminHost,
@@ -128,6 +131,7 @@ export function podSettings(flags: ManifestFlags): PodSettings {
     stateDir: nodePath('--state-dir', flags.stateDir ?? STATE_DIR),
     minProbeInterval: minProbeInterval(flags.minProbeInterval),
     intercept: flags.intercept === undefined ? undefined : intercept(flags.intercept, listen),
+    millicores: millicores(flags.cpu ?? (master ? MASTER_CPU : WORKER_CPU)),
     memoryMiB: mebibytes(flags.memory ?? `${MIN_MEMORY_MIB}Mi`),
     keepClientAddress: flags.keepClientAddress ?? false,
     asRoot: [flags.asRoot, flags.kubeletCert, flags.keepClientAddress].includes(true),
@@ -237,6 +241,12 @@ function mebibytes(text: string): number {
   const size = Number(amount) * (unit === 'Gi' ? 1024 : 1);
   if (size >= MIN_MEMORY_MIB) return size;
   throw new ConfigError(`--memory: expected ${MIN_MEMORY_MIB}Mi or more, in Mi or Gi, got ${show(text)}`);
+}
+
+function millicores(text: string): number {
+  if (/^\d{1,6}m$/.test(text)) return parseInt(text);
+  if (/^\d{1,2}(\.\d{1,3})?$/.test(text)) return Math.round(Number(text) * 1000);
+  throw new ConfigError(`--cpu: expected millicores or under 100 cores, like 250m or 0.5, got ${show(text)}`);
 }
 
 function kubeletCredential(flags: ManifestFlags): KubeletCredential | undefined {
