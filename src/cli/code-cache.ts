@@ -1,7 +1,7 @@
 // Compiling is nearly half of the command's start-up. The build keeps V8's compiled code beside the bundle.
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { basename, dirname } from 'node:path';
+import { dirname } from 'node:path';
 import { setFlagsFromString } from 'node:v8';
 import { Script } from 'node:vm';
 
@@ -41,8 +41,9 @@ export function makeCache(bundle: string): Buffer {
   const source = readFileSync(bundle);
   // V8 would otherwise compile a function only when it is first called.
   setFlagsFromString('--no-lazy');
-  // The name is kept in the cache, and a build's bytes must not depend on its folder.
-  const script = compile(basename(bundle), source);
+  // The name is kept in the cache, and a build's bytes must not depend on its folder. Even the path's last
+  // part would bring that in, since V8 stores a slice of a string with the whole string.
+  const script = compile('apilb-main.cjs', source);
   setFlagsFromString('--lazy');
   const code = script.createCachedData();
   return Buffer.concat([seal(source, code), code]);

@@ -3,7 +3,7 @@ import t from 'tap';
 import { cacheFileOf, makeCache, runBundle } from '../../src/cli/code-cache.ts';
 
 t.test("a bundle runs as it is written, with no cache, a damaged one or another source's", async (t) => {
-  const bundle = `${t.testdir({ 'main.cjs': "require('old');" })}/main.cjs`;
+  const bundle = `${t.testdir({ 'apilb-main.cjs': "require('old');" })}/apilb-main.cjs`;
   const loaded = [];
   const run = () => runBundle(bundle, (name) => loaded.push(name));
   run();
