@@ -57,7 +57,6 @@ export default defineConfig(
   layerRules,
   {
     files: ['src/**/*.ts'],
-    ignores: ['src/config/**', 'src/runtime/{balancer,shortcomings}.ts'],
     plugins: { apilb: { rules: { 'no-import-cycle': noImportCycle } } },
     rules: { 'apilb/no-import-cycle': 'error' },
   },

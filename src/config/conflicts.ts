@@ -7,7 +7,7 @@ import {
   overlap,
   type Endpoint,
 } from '../base/endpoint.ts';
-import { serviceBackends, toBackends } from './address.ts';
+import { serviceBackends, toBackends } from './backends.ts';
 import { formatPath, show, type KeyPath, type Mistake } from './error.ts';
 import type { BackendConfig, Config, Settings } from './types.ts';
 

@@ -3,7 +3,26 @@
 //
 // zod's own types and JSON Schema can't replace this. Nearly every value is read by a function, to accept forms like
 // `5s` and to say what is wrong. To zod that is a transform of anything, whose JSON Schema is empty.
-import type { Kind } from './values.ts';
+
+/** What a value's meaning depends on, besides its text. */
+export interface Context {
+  /** Relative paths start here. */
+  readonly folder: string;
+  /** The address of a bare port. */
+  readonly loopback: string;
+}
+
+/** A value that a program gives as an `In`, and that is read as a `T`. */
+export interface Kind<T, In = unknown> {
+  /** Completes "expected ...", in messages and in the manual. */
+  readonly expected: string;
+  /** The forms it takes, as JSON Schemas. */
+  readonly forms: readonly object[];
+  /** Throws a ConfigError that says what is wrong with `value`. */
+  read(value: unknown, context: Context): T;
+  /** Never set: it only carries the type. */
+  readonly input?: In;
+}
 
 export interface Node<Out = unknown, In = unknown> {
   readonly about: string;

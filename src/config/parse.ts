@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { covers, type Endpoint } from '../base/endpoint.ts';
-import { DEFAULT_LISTEN_PORT, loopbackAddress, serviceBackends, toBackends, toEndpoint } from './address.ts';
+import { DEFAULT_LISTEN_PORT, loopbackAddress } from './address.ts';
+import { serviceBackends, toBackends, toEndpoint } from './backends.ts';
 import { findConflicts } from './conflicts.ts';
 import { combinedError, formatPath, type KeyPath } from './error.ts';
 import { isSection } from './nodes.ts';

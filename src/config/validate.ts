@@ -11,10 +11,9 @@ import {
   type ZodMiniType,
 } from 'zod/mini';
 import { closest, ConfigError, show, type KeyPath, type Mistake } from './error.ts';
-import { isSection, type Node } from './nodes.ts';
+import { isSection, type Context, type Node } from './nodes.ts';
 import { schema, SERVICE_NAME } from './schema.ts';
 import type { Settings } from './types.ts';
-import type { Context } from './values.ts';
 
 const MAX_UNKNOWN_KEYS = 25;
 

@@ -5,26 +5,7 @@ import { parseCidr, parseHostName, parseListen, parseTarget, type Target } from 
 import { MAX_DURATION_MS, parseDuration } from './duration.ts';
 import { closest, ConfigError, show } from './error.ts';
 import { parseStatuses, readHeaders } from './http.ts';
-
-/** What a value's meaning depends on, besides its text. */
-export interface Context {
-  /** Relative paths start here. */
-  readonly folder: string;
-  /** The address of a bare port. */
-  readonly loopback: string;
-}
-
-/** A value that a program gives as an `In`, and that is read as a `T`. */
-export interface Kind<T, In = unknown> {
-  /** Completes "expected ...", in messages and in the manual. */
-  readonly expected: string;
-  /** The forms it takes, as JSON Schemas. */
-  readonly forms: readonly object[];
-  /** Throws a ConfigError that says what is wrong with `value`. */
-  read(value: unknown, context: Context): T;
-  /** Never set: it only carries the type. */
-  readonly input?: In;
-}
+import type { Context, Kind } from './nodes.ts';
 
 const MAX_TEXT_CHARS = 4096;
 const STRING = { type: 'string' };

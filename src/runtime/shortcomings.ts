@@ -1,20 +1,23 @@
 import { formatEndpoint, overlap } from '../base/endpoint.ts';
 import type { Config } from '../config/types.ts';
 import type { Engine } from '../transport/transport.ts';
-import type { BalancerOptions } from './balancer.ts';
+import type { Replace } from './coordinator.ts';
+import type { SharedSocket } from './port.ts';
 
 const NO_EXCHANGE = "ports are taken as they are released, and open connections don't move";
+
+interface StartOptions {
+  readonly replace?: Replace | undefined;
+  readonly takeoverPrefix?: string | undefined;
+  readonly activated?: readonly SharedSocket[];
+}
 
 /** What the engine or the start line keeps a config from having. `listens` are all its addresses. */
 export function* shortcomings(
   config: Config,
   listens: Config['listen'],
   { engine, fallback }: { engine: Engine; fallback?: string },
-  {
-    replace,
-    takeoverPrefix,
-    activated = [],
-  }: Pick<BalancerOptions, 'replace' | 'takeoverPrefix' | 'activated'>,
+  { replace, takeoverPrefix, activated = [] }: StartOptions,
 ): Iterable<string> {
   if (fallback !== undefined) yield `falling back to the stream engine: ${fallback}`;
   const refuses = [config, ...config.services].some(({ whenAllDown }) => whenAllDown === 'refuse');

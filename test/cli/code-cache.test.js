@@ -16,5 +16,8 @@ t.test("a bundle runs as it is written, with no cache, a damaged one or another 
   writeFileSync(cacheFileOf(bundle), readFileSync(cacheFileOf(bundle)).fill(0xff, 80));
   run();
   t.same(loaded, ['old', 'old', 'new', 'new']);
-  t.notOk(makeCache(bundle).includes(t.testdirName), "the cache doesn't name the folder that it was built in");
+  t.notOk(
+    makeCache(bundle).includes(t.testdirName),
+    "the cache doesn't name the folder that it was built in",
+  );
 });
