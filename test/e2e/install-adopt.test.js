@@ -81,12 +81,12 @@ await step(
     mkdir -p /var/lib/kubelet/pki; cat ${cert} ${key} > /var/lib/kubelet/pki/kubelet-client-current.pem`);
     node.write('/etc/moved.yaml', 'backends: [m1]\nadmin: { socket: /run/lb.sock }\n');
     await t.rejects(install('--config /etc/moved.yaml'), { code: 2, stderr: /admin.socket: remove it/ });
-    await install(`--config /etc/lb.yaml --manifests-dir ${MANIFESTS}`);
+    await install(`--config /etc/lb.yaml --manifests-dir ${MANIFESTS} --master --no-standby`);
     t.match(node.read(KUBECONFIG), /server: https:..127.0.0.1:6444\n.*tls-server-name: api.infra.local/s);
     t.same(await node.kubeletPorts(), [6444]);
 
     const load = await startLoad(cluster);
-    await install('--name lb --kubelet-cert --server-name api.infra.local --master --no-standby');
+    await install('--name lb --kubelet-cert --server-name api.infra.local');
     t.match(await status(), {
       listen: ['0.0.0.0:6444'],
       standbys: { length: 0 },

@@ -51,14 +51,14 @@ async function underLoad(script) {
 }
 
 await step('it installs, and a second run changes nothing', async (t) => {
-  t.comment(await node.shell('/var/lib/v1/bin/apilb install --systemd --config /etc/lb.yaml'));
+  t.comment(await node.shell('/var/lib/v1/bin/apilb install --systemd --master --config /etc/lb.yaml'));
   t.match(await status(), { engine: 'splice', ready: true, pid: await mainPid(), standbys: { length: 0 } });
   t.equal(await node.shell('systemctl is-enabled apilb; apilb install'), 'enabled\nNothing to change.\n');
 });
 
 await step('an upgrade cuts no connection and refuses none', async (t) => {
   const before = await mainPid();
-  t.strictSame(await underLoad('/var/lib/v2/bin/apilb install --master'), []);
+  t.strictSame(await underLoad('/var/lib/v2/bin/apilb install'), []);
   t.not(await mainPid(), before);
   t.match(await status(), { pid: await mainPid(), listen: ['0.0.0.0:6444'] });
 });
