@@ -4,6 +4,8 @@ import { get } from 'node:https';
 import { connect, createServer } from 'node:net';
 import { errorBehindEnd } from '../../src/transport/stream/sockets.ts';
 
+export { freePort } from './ports.js';
+
 /** A TCP server that closes, with its sockets, when the test ends. */
 export async function serve(t, onSocket, { host = '127.0.0.1', port = 0 } = {}) {
   const sockets = new Set();
@@ -59,21 +61,6 @@ export async function fate(port, options) {
 export async function roundTrip(socket, text = 'ping') {
   socket.write(text);
   return String((await once(socket, 'data'))[0]);
-}
-
-/** A port that was free a moment ago, from below the range that the kernel hands out by itself. */
-export async function freePort() {
-  for (;;) {
-    const port = 10_000 + Math.floor(Math.random() * 20_000);
-    const server = createServer();
-    try {
-      await once(server.listen(port), 'listening');
-    } catch {
-      continue;
-    }
-    await new Promise((resolve) => server.close(resolve));
-    return port;
-  }
 }
 
 /** The body of one request on a new TLS connection. */
