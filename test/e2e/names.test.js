@@ -107,7 +107,10 @@ async function findsALaterLoop(t) {
 async function namesRke2(t) {
   mkdirSync('/var/lib/rancher/rke2', { recursive: true });
   const config = parseConfig({ ...ISOLATED, listen: 6444, backends: ['127.0.0.2'] });
-  for (const running of [undefined, { listen: ['127.0.0.1:6444'], admin: null }]) {
+  for (const running of [
+    undefined,
+    { listen: ['127.0.0.1:6444'], admin: null, memory: { limitBytes: null } },
+  ]) {
     t.match(
       (await diagnose(config, running)).find(({ subject }) => subject === 'listen'),
       { level: 'warning', message: 'rke2 is installed', remedy: 'k3s and RKE2 use port 6444' },
