@@ -109,7 +109,7 @@ async function namesRke2(t) {
   const config = parseConfig({ ...ISOLATED, listen: 6444, backends: ['127.0.0.2'] });
   for (const running of [
     undefined,
-    { listen: ['127.0.0.1:6444'], admin: null, memory: { limitBytes: null } },
+    { listen: ['127.0.0.1:6444'], admin: null, services: [], memory: { limitBytes: null } },
   ]) {
     t.match(
       (await diagnose(config, running)).find(({ subject }) => subject === 'listen'),
