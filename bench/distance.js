@@ -115,8 +115,8 @@ async function measure(
     }
     return { valid: true, ms: median(taken) };
   }
-  // Under a millisecond the two cores set the pace, and a round is noisy.
-  return interleave(label, roundTripMs < 1 ? rounds * 3 : rounds, subjects, sample).finally(release);
+  // On a short link the two cores set the pace, and a round is noisy.
+  return interleave(label, roundTripMs < 10 ? rounds * 3 : rounds, subjects, sample).finally(release);
 }
 
 const marked = (value) => boldIf(value > LIMIT, times(value));

@@ -2,7 +2,13 @@ import type { Logger } from 'pino';
 import type { Clock, Timer } from '../base/clock.ts';
 import { Throttle } from '../log/throttle.ts';
 import type { MemoryStatus } from '../model/meter.ts';
-import { STALLED_MS, type Engine, type Flow, type GrantPool } from '../transport/transport.ts';
+import {
+  KERNEL_BYTES_PER_LINK,
+  STALLED_MS,
+  type Engine,
+  type Flow,
+  type GrantPool,
+} from '../transport/transport.ts';
 import { memoryUse, type MemoryUse } from './cgroup.ts';
 
 const KIB = 1024;
@@ -12,8 +18,6 @@ const DEFAULT_BUDGET_BYTES = 512 * MIB;
 /** Of the limit. It covers page tables, and what changes between two checks. */
 const HEADROOM_SHARE = 1 / 8;
 export const LEAST_BUDGET_BYTES = 8 * MIB;
-/** Two sockets and their epoll entries. After a takeover the old cgroup has them, so they aren't measured. */
-const KERNEL_BYTES_PER_LINK = 8.5 * KIB;
 /** Of the budget. The rest is for a crowd that arrives while paused readers hold the pool. */
 const POOL_SHARE = 0.8;
 

@@ -9,6 +9,8 @@ export type Side = 'client' | 'backend';
 
 /** A flow whose reader has taken nothing for this long is stalled. */
 export const STALLED_MS = 1000;
+/** Two sockets and their epoll entries. After a takeover the old cgroup has them, so they aren't measured. */
+export const KERNEL_BYTES_PER_LINK = 8.5 * 1024;
 
 /** An engine listens, dials when told, moves bytes and reports. It decides nothing. */
 export interface Engine {

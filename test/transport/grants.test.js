@@ -99,6 +99,17 @@ await t.test('the growth of grants is reported once', async (t) => {
   t.equal(calls, 1);
 });
 
+await t.test('so is the memory that idle links take', async (t) => {
+  const open = () => new SpliceEngine(undefined, { ...TUNING, alarmBytes: 3 * TUNING.linkBytes });
+  const { pairs, resize } = await rigWithPool(t, 64 * MIB, open);
+  let calls = 0;
+  resize(64 * MIB, () => calls++);
+  await pairs(3);
+  t.equal(calls, 0);
+  await pairs(1);
+  t.equal(await until(() => calls), 1);
+});
+
 await t.test('many downloads move only a little in each round, and all get turns', async (t) => {
   const open = () => new SpliceEngine(undefined, { ...TUNING, stayMs: 0, pipeBytes: 64 * KIB });
   const { pairs, meter } = await rigWithPool(t, 256 * MIB, open);

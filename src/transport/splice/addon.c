@@ -113,6 +113,7 @@ static bool read_tuning(napi_env env, napi_value object, Tuning *tuning) {
       {"leastPeriodMs", &tuning->least_period_ms},
       {"spareMs", &tuning->spare_ms},
       {"alarmBytes", &tuning->alarm_bytes},
+      {"linkBytes", &tuning->link_bytes},
       {"pipeBytes", &tuning->pipe_bytes},
       {"leastPipeBytes", &tuning->least_pipe_bytes},
       {"pipes", &tuning->pipes},

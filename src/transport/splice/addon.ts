@@ -3,7 +3,7 @@ import loadBinding from 'node-gyp-build';
 import type { Endpoint } from '../../base/endpoint.ts';
 import { PACKAGE_ROOT } from '../../base/package.ts';
 import type { Meter } from '../../model/meter.ts';
-import { FIRST_FLIGHT_BYTES, KEEPALIVE_IDLE_S, type Channel } from '../transport.ts';
+import { FIRST_FLIGHT_BYTES, KEEPALIVE_IDLE_S, KERNEL_BYTES_PER_LINK, type Channel } from '../transport.ts';
 
 const KIB = 1024;
 
@@ -34,8 +34,9 @@ export const TUNING = {
   leastPeriodMs: 1,
   /** A buffer that hasn't held its flow back for two round trips and this long can be taken back. */
   spareMs: 50,
-  /** The pool is sized again whenever grants have grown by this much. */
+  /** The pool is sized again whenever grants and links have grown by this much. */
   alarmBytes: 2048 * KIB,
+  linkBytes: KERNEL_BYTES_PER_LINK,
 
   pipeBytes: 1024 * KIB,
   leastPipeBytes: 64 * KIB,

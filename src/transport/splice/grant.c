@@ -12,9 +12,13 @@ enum { LEAST_SEGMENTS = 4 };
 // The most that the kernel joins into one packet in a queue.
 enum { PACKET_BYTES = 64 * 1024 };
 
-// Whether grants, with `more` added, would be past the part of the pool that is given out freely.
+// What remains of the part of the pool that is given out freely. It is negative once that is used up.
+static int64_t plenty_left(const Relay *relay) {
+  return relay->pool / relay->tuning.free_part - relay->granted;
+}
+
 static bool is_tight(const Relay *relay, int64_t more) {
-  return relay->granted + more > relay->pool / relay->tuning.free_part;
+  return more > plenty_left(relay);
 }
 
 // The most that a flow may have is a part of what the others have left, so flows that all want more settle
@@ -83,7 +87,10 @@ static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in, int 
     if (earned > size + size / 4) resize(source, earned);
   } else if (size > largest || (relay->can_unlock && is_tight(relay, size - before))) {
     // What the kernel has just added can be undone, but for the window that it may have offered already.
-    resize(source, MIN(size, MAX(allowed, in.received + before)));
+    // Invited bytes that no longer fit are dropped, which stalls their sender for 200 ms. So while the pool
+    // has plenty, room is kept for the largest such window.
+    int offered = MIN(in.received + 2LL * socket_window(source->fd), plenty_left(relay));
+    resize(source, MIN(size, MAX(MAX(allowed, offered), in.received + before)));
   }
 }
 
@@ -170,6 +177,11 @@ static void reclaim(Relay *relay, Side *source, const Side *sink) {
   grant_release(relay, source);
 }
 
+// Links take kernel memory too, so the pool must be sized again when many have come.
+int64_t grants_demand(const Relay *relay) {
+  return relay->granted + (int64_t)(relay->capacity - relay->free_count) * relay->tuning.link_bytes;
+}
+
 void grants_set_pool(Relay *relay, int64_t bytes) {
   relay->pool = bytes;
   for (uint32_t id = 0; id < relay->capacity && relay->granted; id++) {
@@ -177,7 +189,7 @@ void grants_set_pool(Relay *relay, int64_t bytes) {
     for (int from = CLIENT; link && from <= BACKEND; from++)
       reclaim(relay, &link->side[from], &link->side[!from]);
   }
-  relay->alarm_at = relay->granted + relay->tuning.alarm_bytes;
+  relay->alarm_at = grants_demand(relay) + relay->tuning.alarm_bytes;
 }
 
 // A new socket offers its first window before its flow has a grant. In a crowd, those windows must be small.

@@ -139,7 +139,7 @@ void relay_poll(Relay *relay, int timeout_ms) {
     if (link && link->serial == serial) link_ready(relay, link, low & 1, reports[i].events);
   }
   turns_take(relay);
-  if (relay->granted > relay->alarm_at) {
+  if (grants_demand(relay) > relay->alarm_at) {
     relay->alarm_at = INT64_MAX;
     relay_emit(relay, EV_ALARM, 0, 0);
   }

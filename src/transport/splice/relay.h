@@ -48,7 +48,7 @@ enum {
 typedef struct {
   int copy_bytes, bulk_copy_bytes, flight_bytes, turn_bytes, unsent_bytes;
   int usual_buffer_bytes, least_buffer_bytes, least_send_bytes, free_part, least_period_ms, spare_ms;
-  int crowd_part, unread_bytes, alarm_bytes;
+  int crowd_part, unread_bytes, alarm_bytes, link_bytes;
   int pipe_bytes, least_pipe_bytes, pipes, pipe_wait_ms;
   int keepalive_idle_s, keepalive_interval_s, keepalive_count;
   int stay_ms;
@@ -134,7 +134,7 @@ typedef struct {
   bool timer_runs;
   uint64_t now_ns, now_ms, batches, last_accept_batch;
   int64_t pool, granted; // bytes
-  int64_t alarm_at;      // EV_ALARM comes when `granted` passes this
+  int64_t alarm_at;      // EV_ALARM comes when grants_demand passes this
   bool can_unlock;       // whether a socket buffer that has been set can be given back to the kernel
   char *buffer;
 
@@ -210,6 +210,7 @@ int grant_step(const Relay *relay, const Side *source);
 bool grant_is_small(const Relay *relay, const Side *source);
 void grant_shrink(Relay *relay, Side *source, int most);
 void grant_release(Relay *relay, Side *source);
+int64_t grants_demand(const Relay *relay);
 void grants_set_pool(Relay *relay, int64_t bytes);
 
 // held.c
@@ -230,6 +231,7 @@ int socket_size_receive(int fd, int size);
 void socket_size_send(int fd, int size, bool locked);
 SocketMemory socket_memory(int fd);
 SocketPath socket_path(int fd, bool backlogged);
+int socket_window(int fd);
 int socket_unread(int fd);
 int socket_queued(int fd);
 bool socket_has_sent_all(int fd);

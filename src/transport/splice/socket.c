@@ -87,6 +87,13 @@ SocketPath socket_path(int fd, bool backlogged) {
   return (SocketPath){MAX(info.tcpi_rtt, backlogged ? 0 : info.tcpi_rcv_rtt) / 1000, info.tcpi_advmss};
 }
 
+// The largest window that it can have offered. Those bytes take up to twice as much buffer.
+int socket_window(int fd) {
+  struct tcp_info info = {0};
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+  return info.tcpi_rcv_ssthresh;
+}
+
 int socket_unread(int fd) {
   int bytes;
   return ioctl(fd, SIOCINQ, &bytes) ? 0 : bytes;
