@@ -6,7 +6,8 @@ export const OUTAGE_MS = 10_000;
 export const SHIM = new URL('shim.js', import.meta.url);
 export const REQUESTS_PER_SECOND = 20;
 const WATCHES_PER_MASTER = 2;
-const FIRST_PROBES_MS = 1500;
+/** A master that is 600 ms away takes three round trips to pass its first probe. */
+const FIRST_PROBES_MS = 2500;
 const LEAD_IN_MS = 3000;
 
 export const addressOf = ({ ip, port }) => `${ip}:${port}`;
