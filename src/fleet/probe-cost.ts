@@ -1,4 +1,4 @@
-// What all the nodes' probes cost one master, from the figures under "Probe cost" in docs/performance.md.
+// What all the nodes' probes cost one master, as under "What probing costs" in docs/failover.md.
 export const DEFAULT_INTERVAL_MS = 1000;
 export const BUDGET_CORES = 1;
 
