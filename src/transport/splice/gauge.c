@@ -9,7 +9,7 @@ void flow_measure(const Relay *relay, Link *link, int from, Sample *sample) {
   int queued = source->written > source->settled ? socket_queued(sink->fd) : 0;
   // The kernel counts a FIN as a byte of the queue.
   if (queued && source->finished) queued--;
-  if (queued) getsockopt(sink->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+  if (queued) info = socket_info(sink->fd);
   bool unanswered = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
   int sending = queued ? socket_memory(sink->fd).sending : 0;
   int received = socket_memory(source->fd).received;

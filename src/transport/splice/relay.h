@@ -4,6 +4,7 @@
 #define APILB_RELAY_H
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -229,6 +230,7 @@ bool sockets_can_unlock(void);
 void socket_start_small(int fd, int size);
 int socket_size_receive(int fd, int size);
 void socket_size_send(int fd, int size, bool locked);
+struct tcp_info socket_info(int fd);
 SocketMemory socket_memory(int fd);
 SocketPath socket_path(int fd, bool backlogged);
 int socket_window(int fd);

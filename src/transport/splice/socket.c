@@ -73,6 +73,12 @@ void socket_size_send(int fd, int size, bool locked) {
   if (!locked) lock_buffer(fd, SEND_LOCK, false);
 }
 
+struct tcp_info socket_info(int fd) {
+  struct tcp_info info = {0};
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+  return info;
+}
+
 SocketMemory socket_memory(int fd) {
   uint32_t of[SK_MEMINFO_VARS] = {0};
   getsockopt(fd, SOL_SOCKET, SO_MEMINFO, of, &(socklen_t){sizeof of});
@@ -82,16 +88,13 @@ SocketMemory socket_memory(int fd) {
 // A socket that only receives measures its round trip from the data that arrives. While bytes wait for
 // their reader, that includes the wait.
 SocketPath socket_path(int fd, bool backlogged) {
-  struct tcp_info info = {0};
-  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+  struct tcp_info info = socket_info(fd);
   return (SocketPath){MAX(info.tcpi_rtt, backlogged ? 0 : info.tcpi_rcv_rtt) / 1000, info.tcpi_advmss};
 }
 
 // The largest window that it can have offered. Those bytes take up to twice as much buffer.
 int socket_window(int fd) {
-  struct tcp_info info = {0};
-  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-  return info.tcpi_rcv_ssthresh;
+  return socket_info(fd).tcpi_rcv_ssthresh;
 }
 
 int socket_unread(int fd) {
