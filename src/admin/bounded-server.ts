@@ -5,9 +5,9 @@ import { errorMessage } from '../base/errors.ts';
 
 export const MAX_CONNECTIONS = 64;
 export const MAX_HEADER_BYTES = 16 * 1024;
-/** From the accept to the end of the request's headers. */
+/** The time allowed from the accept to the end of the request's headers. */
 export const REQUEST_MS = 5000;
-/** From then until the client has taken the answer. */
+/** The time allowed from then until the client has read the answer. */
 export const ANSWER_MS = 30_000;
 
 export interface Answer {
@@ -42,8 +42,8 @@ async function ask(handler: Handler, { method = '', url = '' }: IncomingMessage)
 }
 
 /**
- * Answers one HTTP request on each socket that it is given, within fixed bounds. When it is full,
- * the newcomer stays and the oldest goes, so that idle clients can't keep a liveness probe out.
+ * Answers one HTTP request on each socket that it is given, within limits on time, size and connections. When it is
+ * full, it drops its oldest client for the new one, so that idle clients can't keep a liveness probe out.
  */
 export class BoundedServer {
   readonly #clock: Clock;

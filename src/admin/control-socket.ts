@@ -6,7 +6,7 @@ import { dirname, join } from 'node:path';
 import type { PreparedChange } from '../base/change.ts';
 import { errorCode, errorMessage } from '../base/errors.ts';
 
-/** What fits in `sun_path`. Node would cut a longer path short without a word. */
+/** What fits in a Unix socket's `sun_path`. Node would silently truncate a longer path. */
 const MAX_PATH_BYTES = process.platform === 'linux' ? 107 : 103;
 
 const CAUSES: Record<string, string> = {
@@ -29,7 +29,7 @@ export async function listen(
 ): Promise<Server> {
   const server = createServer({ allowHalfOpen: true, noDelay: true }, accept);
   await once(server.listen({ ...options, exclusive: true }), 'listening');
-  // A failed accept, as when descriptors run out, costs that client alone.
+  // An accept can fail, as when descriptors run out. Without a handler, that error would end the process.
   return server.on('error', () => undefined);
 }
 
@@ -93,7 +93,7 @@ function unbind(bound: Bound | undefined): void {
   try {
     if (isInPlace(bound)) unlinkSync(bound.path);
   } catch {
-    // The next start replaces what is left.
+    // The stale socket file is removed at the next start.
   }
   bound.server.close();
 }

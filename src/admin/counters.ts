@@ -61,7 +61,7 @@ function createHistograms(prefix: string, labelNames: string[]): Record<'dials' 
 type Histograms = ReturnType<typeof createHistograms>;
 
 export class ServiceCounters {
-  /** Of connections that never had a backend. */
+  /** The close reasons of connections that never had a backend. */
   readonly closes = new Counts<CloseReason>([
     'no_backend',
     'handshake_timeout',

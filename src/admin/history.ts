@@ -32,7 +32,7 @@ export interface RecentEvent {
   /** A master's name, or a word such as `config`. */
   subject: string;
   text: string;
-  /** Events of one subject and kind that follow each other share a line, which has the last one's text. */
+  /** Consecutive events of one subject and kind are merged into one line, which has the last one's text. */
   kind?: string;
   repeats: number;
 }
@@ -42,7 +42,7 @@ export interface Report {
   status: Status;
   /** Unix time in milliseconds. The page takes ages from this, as the browser's clock may differ. */
   at: number;
-  /** On the samples' monotonic clock. */
+  /** The present on the monotonic clock that `Sample.at` uses. */
   now: number;
   windowMs: number;
   tracks: { name: string; samples: Sample[] }[];
@@ -64,7 +64,7 @@ export class History {
   #tracks = new Map<string, Track>();
   #sampledAt = -Infinity;
 
-  /** `backends` are the default service's, which cost far less than the whole status. */
+  /** `backends` gives the default service's backends. Sampling uses it because `status` costs far more. */
   constructor(clock: Clock, status: () => Status, backends: () => BackendStatus[]) {
     this.#backends = backends;
     this.#clock = clock;
@@ -73,7 +73,7 @@ export class History {
 
   probed(backend: string, ms: number, ok: boolean): void {
     const track = this.#tracks.get(backend);
-    // A 401 isn't a good probe, but it is the only latency that an unverified backend has.
+    // An unverified backend answers every probe with 401 or 403. Those count here, or it would have no latency chart.
     const answered = ok || track?.samples.at(-1)?.state === 'unverified';
     if (track && answered) track.probeMs = Math.max(track.probeMs ?? 0, Math.round(ms * 10) / 10);
     if (this.#clock.now() - this.#sampledAt >= STEP_MS) this.#update(this.#backends());

@@ -1,4 +1,4 @@
-// What a status has to tell beyond the state of each master.
+// The notices of a status: problems and events other than the state of each master.
 import { type BackendStatus, isUsable } from '../model/backend.ts';
 import { describeNotKept } from '../model/client-address.ts';
 import type { Status } from '../model/status.ts';
@@ -76,7 +76,7 @@ function* runtimeNotices(status: Status, now: number): Generator<Notice> {
   if (waitingFor.length > 0) {
     yield { tone: 'warn', text: `It will listen on ${waitingFor.join(', ')} as soon as it can` };
   }
-  // One that has never resolved shows as its master's state.
+  // A name that has never resolved is left out, since its master is already shown as `unresolved`.
   for (const { name, error, addresses } of unresolved.filter((each) => each.addresses.length > 0)) {
     const brief = `${name} has stopped resolving`;
     yield { tone: 'warn', brief, text: `${brief}, so ${addresses.join(', ')} stays in use`, detail: error };
@@ -97,7 +97,8 @@ function* runtimeNotices(status: Status, now: number): Generator<Notice> {
 function* addressNotices({ clientAddress }: Status): Generator<Notice> {
   if (!clientAddress) return;
   const { problem, kept, notKept } = clientAddress;
-  // A worker may share the masters' config, and have no client from another host.
+  // A worker may share the masters' config. Having no local master is a problem only once a client from another host
+  // came.
   if (problem && (problem.reason !== 'no_local_master' || notKept.no_local_master > 0)) {
     const text = "Clients' addresses are not being kept, so audit logs show this host's";
     yield { tone: 'warn', text, detail: problem.detail };

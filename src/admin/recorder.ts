@@ -4,7 +4,7 @@ import type { Counters } from './counters.ts';
 import { count } from './format.ts';
 import type { History } from './history.ts';
 
-/** Files one service's events under the metrics and the page. With no name, that is the default service. */
+/** Records one service's events in the metrics and the page's history. With no name, that is the default service. */
 export function createRecorder(all: Counters, history: History, service?: string): Observer {
   const counters = service === undefined ? all.main : all.of(service);
   const subject = (name: string): string => (service === undefined ? name : `${name} (${service})`);
@@ -30,7 +30,7 @@ export function createRecorder(all: Counters, history: History, service?: string
     },
     stateChanged(backend, from, to, reason) {
       counters.of(backend).stateChanges++;
-      // At the start, a name waits for its first lookup and then for its first probe.
+      // Every master passes through `unknown` at the start, which isn't worth an event on the page.
       if (to === 'unknown' || (from === 'unknown' && isUsable(to))) return;
       const tone = isUsable(to) ? 'good' : 'bad';
       const stillOut = !isUsable(from) && !isUsable(to);

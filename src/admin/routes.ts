@@ -21,7 +21,7 @@ export interface Control {
   reload(): Promise<ReloadStatus>;
   /** `until` is when the drain ends by itself, in ISO 8601. */
   drain(name: string, force: boolean, until?: string): void;
-  /** Has a drain close the connections of these clients, each ADDRESS:PORT, after the others. */
+  /** Makes a drain close the connections of these clients, each ADDRESS:PORT, after all others. */
   closeLast(clients: readonly string[]): void;
   undrain(name: string): void;
   connections(): ServiceConnection[];
@@ -49,7 +49,10 @@ const scrape: Route = async (sources) => {
   return sources.metrics.scrape({ status: status(), counters, lostLogLines: lostLogLines() });
 };
 
-/** The page polls with `wait`, so it has a request open when the port closes and can be told why. */
+/**
+ * The page polls with `wait`. It then has a request open when the balancer stops, and is told so before the port
+ * closes.
+ */
 const report: Route = async ({ history, nextChange }, query) => {
   if (query.has('wait')) await nextChange();
   return json(200, history.report(query.get('tracks') !== 'false'));
@@ -73,7 +76,7 @@ function notAllowed(allow: string): Answer {
 export function portHandler(sources: Sources, { admin, monitors }: Role): Handler {
   return (method, path, query) => {
     const route = admin ? ROUTES.get(path) : undefined;
-    // A monitor hides one of the admin routes only by naming it.
+    // A monitor overrides an admin route only if it has exactly that path, never by a prefix.
     const matching = monitors.filter(
       (each) => each.path === path || (each.prefix && !route && path.startsWith(each.path)),
     );

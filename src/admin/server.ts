@@ -15,7 +15,7 @@ const WAIT_MS = 1000;
 export interface AdminServerOptions {
   clock: Clock;
   status: () => Status;
-  /** Of the default service. */
+  /** The default service's backends. */
   backends: () => Status['backends'];
   lostLogLines: () => number;
   control: Control;
@@ -23,14 +23,17 @@ export interface AdminServerOptions {
 
 /** Records what the balancer reports, and answers on the sockets that it is given. It binds nothing. */
 export class AdminServer {
-  /** Of the default service, and of reloads. */
+  /** Records the default service's events, and reloads. */
   readonly observer: Observer;
   readonly #sources: Sources;
   readonly #control: Control;
   readonly #clock: Clock;
   /** Each answers one request that is waiting for a change. */
   readonly #waiters = new Set<() => void>();
-  /** Two, so that a crowd on a port can't push out the owner's commands. */
+  /**
+   * The ports and the control socket have a server each, so that a flood on a port can't drop the operator's
+   * commands.
+   */
   readonly #ports: BoundedServer;
   readonly #socket: BoundedServer;
 

@@ -7,7 +7,7 @@ import { are, noticesOf, TONES, type Notice, type Tone } from './notices.ts';
 
 export type { Notice, Tone };
 
-/** The same as in the alert. */
+/** The same threshold as in deploy/prometheus/alerts.yaml. */
 const EXPIRY_WARNING_MS = 14 * 24 * 3_600_000;
 
 export interface Verdict {
@@ -66,7 +66,10 @@ function describeTroubles(backends: BackendStatus[], isNews: IsNews = () => true
   return phrases.flatMap(([some, what]) => (some.length > 0 ? are(some, what) : []));
 }
 
-/** What a new client meets comes first, since probes can fail on a master that serves, and pass on one that doesn't. */
+/**
+ * The headline for a service's masters. It goes first by whether clients get through, since probes can fail on a
+ * master that serves and pass on one that doesn't.
+ */
 function judgeMasters({ ready, backends }: Service): Verdict {
   const current = backends.filter(({ removed }) => !removed);
   const usable = current.filter(({ state }) => isUsable(state));
@@ -134,7 +137,7 @@ function summarizeService(service: Service, now: number): ServiceSummary {
   };
 }
 
-/** What a service adds to the headline. A trouble that a master has for the API too has been named already. */
+/** What a service adds to the headline. It leaves out a master's trouble that was already named for the API. */
 function serviceTroubles(service: ServiceStatus, status: Status): string[] {
   const { name, ready, listen, turningAway, backends } = service;
   if (listen.length === 0) return [`${name} is not listening`];
@@ -153,7 +156,7 @@ function describeCa({ ca }: CredentialsStatus): string {
     : 'no CA was found for probes';
 }
 
-/** When the process isn't serving, the masters are beside the point. */
+/** The headline of a process that isn't serving, which replaces the one about the masters. */
 function judgePhase({ phase, phaseReason, connections }: Status): Verdict | undefined {
   const why = phaseReason ? `: ${phaseReason}` : '';
   if (phase === 'stopping')

@@ -40,7 +40,7 @@ function splitHostPort(text: string, lowestPort: number): Target {
   return { host, port: port === undefined ? undefined : parsePort(port, lowestPort) };
 }
 
-/** A host name in lower case. A final dot, which keeps `domain` off, stays. */
+/** A host name in lower case. A final dot is kept: it stops `domain` from being appended. */
 export function parseHostName(text: string): string {
   const name = text.toLowerCase();
   const labels = name.replace(/\.$/, '').split('.');
@@ -58,7 +58,7 @@ export function parseHostName(text: string): string {
 /** An id, host, `host:port`, `[v6]:port` or URL to dial. */
 export function parseTarget(text: string): Target {
   if (text.startsWith('-')) throw new ConfigError(`expected a space after the dash, got ${show(text)}`);
-  // Never quoted, since what precedes the @ may be a password.
+  // The message leaves the text out, since what precedes the @ may be a password.
   if (text.includes('@')) throw new ConfigError('expected an address without a user name or password');
   const [, scheme, authority = text, rest = ''] = /^([a-z][a-z0-9+]*):\/\/([^/?#]*)(.*)$/i.exec(text) ?? [];
   if (scheme !== undefined && (!/^(https|tcp)$/i.test(scheme) || !['', '/'].includes(rest))) {

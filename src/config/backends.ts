@@ -1,4 +1,4 @@
-// From masters as they are written to names, hosts and ports.
+// Turns `backends` entries into names, hosts and ports, with `domain` and `backendPort` applied.
 import type { Target } from './address.ts';
 import type { BackendConfig, NamedEndpoint, Settings } from './types.ts';
 

@@ -1,4 +1,4 @@
-// Mistakes that lie between settings. A setting with a mistake of its own is absent here.
+// Finds settings that are valid alone and contradict each other. One that failed its own validation is absent here.
 import {
   canonicalIp,
   formatEndpoint,
@@ -180,7 +180,7 @@ export function findWarnings({ backends }: Config): Mistake[] {
   const [host] = doubled;
   if (host === undefined) return [];
   const ports = portsOf(host);
-  // Tunnels to several masters end on one loopback address.
+  // Several ports on one loopback address are usually tunnels to different masters, which is no mistake.
   const isTunnels = doubled.length === 1 && (host === 'localhost' || isLoopback(host));
   if (isTunnels && !ports.some((port) => COMPANION_PORTS.includes(port))) return [];
   const message = `${host} is listed with the ports ${ports.join(' and ')}, and API clients are sent to each; if one is not the apiserver's, move it to services`;

@@ -32,7 +32,7 @@ export function describeMonitor({ listen, path, prefix, status, body, minUsable,
   return `${formatEndpoint(listen)}${path}${prefix ? '*' : ''}${traits.length > 0 ? ` (${traits.join(', ')})` : ''}`;
 }
 
-/** Each setting that has no description of its own, as text, by its dotted key. */
+/** Each setting as text, by its dotted key. `backends` and `services` are compared separately. */
 function flatten(config: ServiceConfig): Map<string, string> {
   const flat = new Map<string, string>();
   for (const [key, value] of Object.entries(config) as [string, unknown][]) {
@@ -87,7 +87,7 @@ function serviceChanges(before: ServiceConfig, after: ServiceConfig): string[] {
   return changes;
 }
 
-/** One line for each setting that differs. What a service inherits along with the top level is said once. */
+/** One line for each setting that differs. A top-level change is not repeated for the services that inherit it. */
 export function describeChanges(before: Config, after: Config): string[] {
   const top = serviceChanges(before, after);
   const changes = [...top];

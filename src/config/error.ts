@@ -55,7 +55,7 @@ const MAX_WORD_CHARS = 40;
 
 const fold = (word: string): string => word.toLowerCase().replace(/[-_\s]/g, '');
 
-/** The known word that `word` is most likely a slip for, if any is close. */
+/** The known word that `word` is most likely a misspelling of, if any is close. */
 export function closest(word: string, known: readonly string[]): string | undefined {
   if (word.length > MAX_WORD_CHARS) return undefined;
   const typed = fold(word);

@@ -9,15 +9,17 @@ const MAX_FILES = 65;
 export interface Source {
   readonly format: 'apilb' | 'HAProxy' | 'nginx';
   readonly value: unknown;
-  /** What changes behaviour or weakens failover, most important first. Each has its file and line. */
+  /**
+   * Warnings about lines that change behaviour or weaken failover, most important first, each with its file and line.
+   */
   readonly notes: string[];
-  /** The same for what makes no difference. */
+  /** The same for lines that are ignored with no effect on clients. */
   readonly harmless?: string[];
   /** The file and line that set the key at `path`. */
   locate(path: KeyPath): string;
 }
 
-/** Is told of each file or folder that a config is about to be read from. */
+/** Called with each file or folder before a config is read from it, so that `--watch` knows what to poll. */
 export type BeforeRead = (path: string) => Promise<void>;
 
 const READ_FAILURES: Record<string, string> = {

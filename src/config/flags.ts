@@ -4,13 +4,15 @@ import { ConfigError, show, type KeyPath } from './error.ts';
 import { isSection } from './nodes.ts';
 import { DEFAULT_PROBE_INTERVAL } from './schema.ts';
 
-/** What there is to say of an HAProxy or nginx start line. */
+/** Warnings about the flags of an HAProxy or nginx command line. */
 export interface StartLineNotes {
   readonly notes: string[];
   readonly harmless: string[];
-  /** The program whose name or own flags the line has. */
+  /** Which program the command line was written for, judged by the program's name or its flags. */
   format?: 'HAProxy' | 'nginx';
-  /** `-c FILE` was taken for nginx's flag. With any other file, it was meant as a check. */
+  /**
+   * `-c FILE` was read as nginx's config flag. If FILE isn't an nginx file, the user meant `--check`, and is told so.
+   */
   onlyNginx?: boolean;
 }
 
@@ -41,7 +43,7 @@ export interface ConfigFlags {
 export interface Override {
   readonly flag: string;
   readonly path: readonly string[];
-  /** A function adjusts the config's own value. */
+  /** The new value, or a function that computes it from the file's value. */
   readonly value: unknown;
 }
 
@@ -65,7 +67,10 @@ function listenOverrides(values: readonly string[]): Override[] {
   }));
 }
 
-/** Lengthens an interval to `least`. What isn't a duration is left for the schema to report. */
+/**
+ * Gives a function that raises an interval to `least`. A value that isn't a duration is left for the schema to
+ * report.
+ */
 function atLeast(least: string | undefined): ((own: unknown) => unknown) | undefined {
   if (least === undefined) return undefined;
   const leastMs = parseDuration(least) ?? Infinity;
@@ -99,7 +104,7 @@ export function toOverrides(flags: ConfigFlags): Override[] {
   return all.filter(({ value }) => value !== undefined);
 }
 
-/** What should be a section and isn't is left for the schema to report. */
+/** A copy of `section` with `value` at the path. A parent that isn't a section is left for the schema to report. */
 function withValue(section: unknown, [key, ...inner]: readonly string[], value: unknown): unknown {
   if (key === undefined)
     return typeof value === 'function' ? (value as (own: unknown) => unknown)(section) : value;

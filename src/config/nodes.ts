@@ -20,7 +20,7 @@ export interface Kind<T, In = unknown> {
   readonly forms: readonly object[];
   /** Throws a ConfigError that says what is wrong with `value`. */
   read(value: unknown, context: Context): T;
-  /** Never set: it only carries the type. */
+  /** Never set. It exists so that TypeScript can infer `In`. */
   readonly input?: In;
 }
 
@@ -29,20 +29,20 @@ export interface Node<Out = unknown, In = unknown> {
   /** As a user would write it. */
   readonly default?: string | number | boolean;
   readonly required?: boolean;
-  /** Of a value. */
+  /** Set if the node is a single value. */
   readonly kind?: Kind<unknown>;
-  /** Of a section. */
+  /** Set if the node is a section with fixed keys. */
   readonly keys?: Readonly<Record<string, Node>>;
   /** A lone value stands for a section that has only this key. */
   readonly shortFor?: string;
-  /** Of a list. */
+  /** Set if the node is a list. */
   readonly item?: Node;
-  /** Of a section whose keys are names that the user chooses. */
+  /** Set if the node is a section whose keys are names that the user chooses. */
   readonly entry?: Node;
   readonly maxItems?: number;
   /** Unset, it takes its value from the top level. */
   readonly inherited?: boolean;
-  /** Never set: it only carries the types. */
+  /** Never set. It exists so that TypeScript can infer `Out` and `In`. */
   readonly types?: { out: Out; in: In };
 }
 
@@ -100,7 +100,7 @@ export function list<Out, In>(
   return { about, item, maxItems, default: fallback };
 }
 
-/** For a node whose absence means something other than an empty one. */
+/** Makes an absent list or section undefined, where that means something other than an empty one. */
 export function orUnset<Out, In>(node: Node<Out, In>): Node<Out | undefined, In> {
   return { ...node, required: false };
 }
@@ -113,7 +113,7 @@ export function named<Out, In>(
   return { about, entry, maxItems };
 }
 
-/** The same keys for a service, where each is unset unless it is given. */
+/** A service's copy of top-level keys. They lose their defaults, so that an unset one can be inherited. */
 export function inherited<S extends Shape>(
   keys: S,
 ): { [Key in keyof S]: Node<Output<S[Key]> | undefined, Input<S[Key]>> } {

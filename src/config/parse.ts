@@ -23,7 +23,7 @@ export interface Origin {
 
 const MAX_MISTAKES = 100;
 
-/** The kernel refuses a bind that another one covers, and the wider one serves both. */
+/** Drops each address that a wider one covers. The kernel would refuse to bind both, and the wider one serves both. */
 function distinct(listen: readonly Endpoint[]): Endpoint[] {
   return listen.filter((bind) => !listen.some((other) => other !== bind && covers(other, bind)));
 }
@@ -51,7 +51,7 @@ function completeService(
   };
 }
 
-/** Applies the settings to each other. */
+/** Fills in the values that depend on other settings, such as the paths under `stateDir`. */
 function complete(settings: Settings, maxConnectionsIsDefault: boolean): Config {
   const { stateDir } = settings;
   const { dns, cacheFile = stateDir && join(stateDir, 'masters.json'), ...discovery } = settings.discovery;

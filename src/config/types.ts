@@ -24,7 +24,7 @@ type SharedKey = keyof typeof policy | 'listen' | 'backendPort' | 'timeouts';
 export interface ServiceConfig extends Pick<Settings, SharedKey> {
   readonly backends: readonly BackendConfig[];
   readonly healthCheck: Settings['healthCheck'] & { readonly overdue: number };
-  /** Nobody asked for this `maxConnections`, so lowering it needs no warning. */
+  /** `maxConnections` was not set in the config, so lowering it needs no warning. */
   readonly maxConnectionsIsDefault: boolean;
 }
 

@@ -151,7 +151,7 @@ export function validate(
   const top = toSection(schema, input, context) as Record<string, unknown>;
   const known = schema.keys ?? {};
   for (const [key, node] of Object.entries(known)) {
-    // One parse doesn't repay compiling a parser.
+    // `jitless` stops zod from generating code for a parser that runs only once.
     const { data, error } = safeParse(validatorOf(node, context), top[key], { jitless: true });
     if (!error) sound[key] = data;
     for (const issue of error?.issues ?? []) {

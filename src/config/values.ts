@@ -54,7 +54,7 @@ export function orOff<T, In, Off>(kind: Kind<T, In>, off: Off): Kind<T | Off, In
       try {
         return kind.read(value, context);
       } catch (error) {
-        // Other programs take these for "no limit".
+        // Other programs take these for "no limit", so suggest `off`.
         const meansOff = /^(0+(m?s)?|-1|none|never|no|disabled?|infinite)$/i.test(
           show(value).replaceAll('"', ''),
         );

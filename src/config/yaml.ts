@@ -18,8 +18,8 @@ import type { Alias, Document, ErrorCode, Node, YAMLSeq } from 'yaml';
 import { ConfigError, type KeyPath } from './error.ts';
 
 /**
- * These keep a reload inside the pod's heap. The library needs up to a kilobyte for each word or mark, and
- * 32 bytes for each character in double quotes. `values` are counted with each alias expanded.
+ * Limits that keep a reload within the pod's heap. The yaml library needs up to a kilobyte for each word or
+ * punctuation mark, and 32 bytes for each character in double quotes. `values` are counted with each alias expanded.
  */
 const YAML_LIMITS = {
   depth: 32,
@@ -82,7 +82,7 @@ function explainSyntax(code: ErrorCode, text: string, offset: number): string {
   return `not valid YAML: ${CAUSES[code] ?? `unexpected text; ${INDENT}`}`;
 }
 
-/** Stops at a limit before the recursive composer, or the heap, meets a file that is past it. */
+/** Tokenizes the file, and fails at the first limit, before a huge or deep file can exhaust the heap or the stack. */
 function* boundedTokens(text: string, lines: LineCounter, fail: Fail): Generator<CST.Token> {
   const parser = new Parser(lines.addNewLine);
   const check = (count: number, limit: number, what: string): void => {
@@ -110,7 +110,7 @@ function* boundedTokens(text: string, lines: LineCounter, fail: Fail): Generator
   yield* parser.end();
 }
 
-/** The library's composer goes on after a mistake, and keeps an Error for each: a file can hold a million. */
+/** By default the library's composer goes on after a mistake and keeps an Error for each, which can fill the heap. */
 function stopAtFirstMistake(composer: Composer, text: string, fail: Fail): void {
   let first: { offset: number; code: ErrorCode } | undefined;
   const onError = (
@@ -133,7 +133,7 @@ function keepSpelling(scalar: Scalar): void {
     scalar.value = scalar.source;
 }
 
-/** To YAML, `[::]` is a list with an odd key in it. Nobody means that. */
+/** YAML reads an unquoted `[::]` as a list. This turns it back into the IPv6 address that the user meant. */
 function unquotedIpv6({ range }: YAMLSeq, text: string): Scalar | undefined {
   const source = range ? text.slice(range[0], range[1]) : '';
   return /^\[[\da-f:]{0,37}::[\da-f:]{0,37}\]$/i.test(source)
@@ -170,7 +170,7 @@ function checkNodes(document: Document.Parsed, text: string, fail: Fail): Target
       if (isScalar(node)) keepSpelling(node);
       if (isSeq(node) && node.flow) return unquotedIpv6(node, text);
       if (!isMap(node)) return;
-      // The library's own test for this takes quadratic time.
+      // Duplicate keys are found here because the library's `uniqueKeys` takes quadratic time.
       const seen = new Set<unknown>();
       for (const { key } of node.items) {
         const at = (isNode(key) ? key.range?.[0] : undefined) ?? offset;

@@ -9,7 +9,7 @@ import type { Translation } from './translation.ts';
 
 export const MAX_NAMED_RANGES = 1024;
 
-/** Decides on a client, given those of the ranges that the rules name, as written, which hold its address. */
+/** Whether the rules let a client in. `matched` are the ranges, as the rules spell them, that contain its address. */
 export type Admits = (holding: readonly string[]) => boolean;
 
 /** A range as its family and then its leading bits: `400001010` is 10.0.0.0/8. */
@@ -35,7 +35,10 @@ function toCidr(prefix: Prefix): string {
   return `${ipFromBytes(Buffer.from(bytes.map((byte) => parseInt(byte, 2))))}/${prefix.length - 1}`;
 }
 
-/** Halves `prefix` until the rules treat all of a part alike, and gives the fewest parts that they admit. */
+/**
+ * The fewest prefixes within `prefix` that the rules admit. It halves `prefix` until no rule's range splits a part.
+ * `outer` is the result for the enclosing prefix.
+ */
 function admitted(
   prefix: Prefix,
   ranges: readonly Range[],
@@ -100,7 +103,7 @@ export function keepOuterBalancers(
   out.set(at, 'acceptProxy', prefixesOf(out, at, subject, named, expects)?.map(toCidr));
 }
 
-/** Sets `acceptProxy` if the section's listeners expect a PROXY header. Without `trusted`, anyone's is believed. */
+/** Sets `acceptProxy` if the section's listeners expect a PROXY header. Without `trusted`, any client may send one. */
 export function keepProxiedBinds(out: Translation, subject: string, trusted?: readonly string[]): void {
   const at = out.binds.find(({ proxied }) => proxied)?.at;
   if (!at) return;

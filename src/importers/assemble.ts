@@ -1,4 +1,4 @@
-// Puts the translated sections of a foreign file together into one config, with its notes.
+// Combines the translated sections of an HAProxy or nginx file into one config, with its notes.
 import { isDeepStrictEqual } from 'node:util';
 import { canonicalIp, covers, formatEndpoint, overlap } from '../base/endpoint.ts';
 import { loopbackAddress } from '../config/address.ts';
@@ -20,7 +20,7 @@ import {
   type Weight,
 } from './translation.ts';
 
-/** The keys that a service inherits and that have no default, each with the value that asks for nothing. */
+/** For inherited keys that have no default in the schema, the value that a service uses to opt out of the API's. */
 const UNSAID: Record<string, unknown> = {
   allow: ['0.0.0.0/0', '::/0'],
   acceptProxy: [],
@@ -68,7 +68,7 @@ const backendsOf = ({ backends }: Translation): Backend[] => backends.map(({ val
 const writeBackend = ({ value }: { value: Backend }): unknown =>
   Object.keys(value).length === 1 ? value.address : value;
 
-/** Frontends that lead to the same servers with the same settings are one service. Gives each with its sections. */
+/** Groups sections that have the same servers and settings, as each group becomes one service. The key is its first. */
 function merge(sections: readonly Translation[]): Map<Translation, Translation[]> {
   const services = new Map<Translation, Translation[]>();
   const meaning = (section: Translation): unknown => [
@@ -83,7 +83,7 @@ function merge(sections: readonly Translation[]): Map<Translation, Translation[]
   return services;
 }
 
-/** Where the API's check is of the apiserver itself, apilb knows more of it than the file says. */
+/** If the API's check goes to the apiserver's own port, improves it with what is known of every apiserver. */
 function probeAsApiserver(api: Translation): void {
   const { settings } = api;
   if (settings.has('healthCheck.port')) return;
@@ -97,7 +97,7 @@ function probeAsApiserver(api: Translation): void {
       'for the API, apilb goes past the TLS handshake and asks for /readyz',
     );
   }
-  // apilb takes an apiserver's 401 or 403 for alive, and prefers one that says 200.
+  // Without `expectStatus`, a 401 or 403 counts as alive, so a master that refuses anonymous probes stays usable.
   if (type?.value === 'https' && /^\/(readyz|livez|healthz)\b/.test(String(api.get('healthCheck.path'))))
     settings.delete('healthCheck.expectStatus');
   const overdue = settings.get('healthCheck.overdue');
@@ -109,7 +109,7 @@ function probeAsApiserver(api: Translation): void {
     api.keepDuration(overdue.at, 'check', 'healthCheck.overdue', DEFAULT_OVERDUE_MS);
 }
 
-/** Drops each bind that another one serves. */
+/** Drops each bind that a wider one with the same answer covers. */
 function distinct(file: Translation, binds: readonly Bind[]): Bind[] {
   for (const { at, host, port, v6only } of binds) {
     if (v6only && host === '::' && !binds.some((other) => other.host === '0.0.0.0' && other.port === port))
@@ -130,7 +130,7 @@ function distinct(file: Translation, binds: readonly Bind[]): Bind[] {
   );
 }
 
-/** The one port on which `service` reaches the same masters as the API does, if it does. */
+/** If `service` has the API's masters, all on one port, that port. The service then needs only `backendPort`. */
 function sharedPort(service: Translation, api: Translation): number | undefined {
   const masters = (section: Translation): Backend[] => {
     const template = section.get('discovery.dns');
@@ -153,7 +153,7 @@ function writeService(out: Output, path: string[], service: Translation, api: Tr
 
   for (const key of new Set([...service.settings.keys(), ...api.settings.keys()])) {
     const node = nodeAt(SERVICE, key);
-    // What the section leaves unsaid must not be taken from the API's.
+    // A key that this section doesn't set gets the default, or the service would inherit the API's value.
     const unsaid = node?.inherited ? (nodeAt(schema, key)?.default ?? UNSAID[key]) : undefined;
     const { at, value } = service.settings.get(key) ?? { at: service.at, value: unsaid };
     if (!node || value === undefined || (node.inherited && isDeepStrictEqual(value, api.get(key)))) continue;
@@ -161,7 +161,7 @@ function writeService(out: Output, path: string[], service: Translation, api: Tr
   }
 }
 
-/** apilb has one resolver. It is that of the first service that has names to look up. */
+/** apilb has one resolver for all services, so it takes the settings of the first that has host names to look up. */
 function writeResolver(
   out: Output,
   file: Translation,
@@ -206,7 +206,7 @@ function moveAdminAside(
   }
 }
 
-/** `services` has the name of the service that each served HAProxy backend became. The API has none. */
+/** `services` maps each served HAProxy backend to the name of its apilb service, or to undefined for the API. */
 function writeMonitors(
   out: Output,
   monitors: readonly Bind[],
@@ -267,7 +267,7 @@ export function assemble(
   const { api, served } = choose(file, sections, flags);
   const services = merge(served.filter(({ role }) => role === 'service'));
   const out = new Output();
-  // Short host names keep their meaning.
+  // No `domain` is appended, so that a short host name resolves as it did for HAProxy or nginx.
   out.set(file.at, ['domain'], '');
   const names: string[] = [];
   const byBackend = new Map<string | undefined, string | undefined>();

@@ -1,4 +1,4 @@
-// Which sections of a foreign file are served, and which of them is the API.
+// Which sections of an HAProxy or nginx file are served, and which of them is the Kubernetes API.
 import { formatEndpoint } from '../base/endpoint.ts';
 import { COMPANION_PORTS } from '../config/conflicts.ts';
 import { combinedError, ConfigError, printable, show } from '../config/error.ts';
@@ -6,7 +6,7 @@ import type { ConfigFlags } from '../config/flags.ts';
 import { formatPlace } from './directive.ts';
 import type { Remark, Translation } from './translation.ts';
 
-/** How far the likeliest API must lead the next. A vague name alone is not enough. */
+/** How many points of `apiScore` the best section needs over the next. A name like `kube` alone scores less. */
 const CLEAR_LEAD = 2;
 const NOT_API_PORTS = [...COMPANION_PORTS, 22, 80, 2379, 8133, 9443, 50_001];
 
@@ -16,7 +16,7 @@ export interface Choice {
   readonly served: Translation[];
 }
 
-/** Lines in the order of the file. A section that is inherited twice is remarked on once. */
+/** Formats remarks in the order of the file. One on a line that several sections inherit appears once. */
 export function inOrder(remarks: readonly Remark[]): string[] {
   const sorted = remarks.toSorted(({ at: a }, { at: b }) =>
     a.file === b.file ? a.line - b.line : a.file < b.file ? -1 : 1,
@@ -32,7 +32,7 @@ function asArgument(name: string): string {
   return /^[\w.:-]+$/.test(name) ? name : `'${printable(name).replaceAll("'", "'\\''")}'`;
 }
 
-/** A name for `section` that none of `others` answers to. */
+/** An argument for `--only` or `--api` that selects `section` and none of `others`. */
 function nameApart(section: Translation, others: readonly Translation[]): string {
   const taken = new Set(others.flatMap(namesOf));
   return asArgument(namesOf(section).find((name) => !taken.has(name)) ?? section.names[0] ?? '');
@@ -70,7 +70,7 @@ function likeness(section: Translation): number {
   return signs.reduce((sum, [holds, points]) => sum + (holds ? points : 0), 0);
 }
 
-/** The service that is clearly the API, or else all those that might be. Several ways into one backend count once. */
+/** The service that is clearly the API, or else all that might be. Sections with the same servers count once. */
 function apiCandidates(services: readonly Translation[]): Translation[] {
   const ranked = services
     .map((section) => ({
@@ -84,7 +84,7 @@ function apiCandidates(services: readonly Translation[]): Translation[] {
   return ranked.filter(({ score }) => best <= 0 || best - score < CLEAR_LEAD).map(({ section }) => section);
 }
 
-/** Every refusal, and the `--only` that serves the rest if the API is among that. */
+/** One error that lists every refusal. If the API itself can be served, it adds the `--only` flags that would do so. */
 function refusal(
   file: Translation,
   wanted: readonly Translation[],

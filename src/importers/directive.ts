@@ -49,7 +49,7 @@ export function lineNumberAt(text: string, offset: number): number {
   return line;
 }
 
-/** Jinja, Go and ERB marks. Comments may hold them. */
+/** Fails on the unrendered marks of a Jinja, Go or ERB template, except in comments. */
 export function refuseTemplate({ text, file }: TextFile): void {
   for (const { 0: mark, index } of text.matchAll(/#.*|\{\{|\{%[-+]?\s|\{%-?(?:if|for|end)|<%[-=\s]/g)) {
     if (!mark.startsWith('#'))

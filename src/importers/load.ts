@@ -33,7 +33,7 @@ async function sourceOf(flags: ConfigFlags, beforeRead?: BeforeRead): Promise<So
   return (await import('./source.ts')).readSource(flags.config, flags, beforeRead);
 }
 
-/** What matters, and then what doesn't: in one line, unless `--all-notes` asks for each. */
+/** The notes that matter, then a count of the harmless ones. `--all-notes` lists those too. */
 function notesOf(source: Source, { config = '', startLine, allNotes }: ConfigFlags): string[] {
   const notes = [...source.notes, ...(startLine?.notes ?? [])];
   const harmless = [...(startLine?.harmless ?? []), ...(source.harmless ?? [])];
@@ -61,7 +61,7 @@ function fromSource(source: Source, folder: string, flags: ConfigFlags): LoadedC
 const folderOf = ({ config }: ConfigFlags): string =>
   config === undefined ? resolve() : dirname(resolve(config));
 
-/** An HAProxy or nginx file, once it is known that apilb would load the YAML that it comes to. */
+/** Translates an HAProxy or nginx file for `apilb import`, and rejects unless the resulting YAML would load. */
 export async function loadForImport(flags: ConfigFlags): Promise<{ source: Source; notes: string[] }> {
   const source = await sourceOf(flags);
   const { notes } = fromSource({ ...source, format: 'apilb' }, folderOf(flags), flags);
@@ -91,11 +91,11 @@ export function configFromInput({ value, folder }: StoredInput, flags: ConfigFla
   });
 }
 
-/** Validates only what finds a running balancer: it is needed most when the rest of the file has a mistake. */
+/** Loads only `admin`, so that a command can find the running balancer even if the rest of the file has a mistake. */
 export async function loadAdmin(flags: ConfigFlags): Promise<Config['admin']> {
   const source = await sourceOf(flags);
   const { admin, stateDir } = source.value as Record<string, unknown>;
-  // A monitor can name a service, and those are left out.
+  // Monitors are dropped because one can name a service, and `services` is not loaded here.
   const value = {
     listen: 0,
     backends: ['unused.invalid'],

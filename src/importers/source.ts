@@ -21,7 +21,7 @@ function formatOf(text: string): Source['format'] {
   return /^[ \t]*(include|load_module|worker_processes|user)[ \t].*;/m.test(code) ? 'nginx' : 'apilb';
 }
 
-/** For a file with no content to tell by. */
+/** Guesses the format from the name. It is used only to word the error for an empty file. */
 function formatByName(file: string): Source['format'] {
   if (/\.(ya?ml|json)$/i.test(file)) return 'apilb';
   return /\.cfg$|haproxy[^/]*$/i.test(file) ? 'HAProxy' : /nginx[^/]*$/i.test(file) ? 'nginx' : 'apilb';

@@ -7,13 +7,13 @@ import type { Monitor } from '../config/types.ts';
 import { weakness } from './advice.ts';
 import { fail, type Place } from './directive.ts';
 
-/** Of each weight, for one section, so that a file can't fill the heap with them. */
+/** For each severity in one section, so that a huge file can't fill the heap with remarks. */
 const MAX_REMARKS = 100;
 /** The longest host name, a final dot and a port. */
 const MAX_ADDRESS_CHARS = 260;
 export const DEFAULT_OVERDUE_MS = 1000;
 const DEFAULT_HANDSHAKE_MS = 9000;
-/** A lower `maxconn` is taken for a deliberate cap, and a higher one for the sizing of the old proxy. */
+/** A `maxconn` below this is taken for a deliberate cap, and gets a stronger note. A higher one is just sizing. */
 const DELIBERATE_MAXCONN = 1000;
 
 export const TOO_MANY_BINDS: string = `more than the limit of ${MAX_BINDS} addresses to listen on`;
@@ -30,7 +30,7 @@ export interface Bind extends Endpoint {
   readonly v6only: boolean;
   /** Its connections begin with a PROXY header. */
   readonly proxied?: boolean;
-  /** Of a monitor. */
+  /** Set if the bind is a monitor's. */
   readonly answer?: Answer | undefined;
 }
 
@@ -44,8 +44,9 @@ export interface Backend {
 }
 
 /**
- * `weakens` is said only of the API. `milder` is a change that only spares clients a failure, a wait or a cut.
- * `harmless` is for what no client could tell.
+ * How much a remark matters. `refused` stops the import. `changes` is a difference that clients can notice. `weakens`
+ * is a kept setting that makes failover worse, and is reported only for the API. `milder` is a difference that only
+ * spares clients a failure, a wait or a cut. `harmless` is one that no client can notice.
  */
 export type Weight = 'refused' | 'changes' | 'weakens' | 'milder' | 'harmless';
 
@@ -55,14 +56,14 @@ export interface Remark {
   readonly message: string;
 }
 
-/** The settings that one section of a foreign file amounts to, and what there is to say about it. */
+/** The apilb settings for one section of an HAProxy or nginx file, and the remarks on it. */
 export class Translation {
   readonly at: Place;
   /** As messages call it, like `frontend api`. */
   readonly title: string;
   /** What `--only` and `--api` can call it, besides its ports. The first names the service. */
   readonly names: readonly string[];
-  /** A service proxies its binds, a monitor answers on them, and a page's are not opened. */
+  /** A service proxies its binds, and a monitor answers health checks on them. A page, such as stats, isn't served. */
   role: 'service' | 'monitor' | 'page' = 'service';
   /** The HAProxy backend that a service leads to, by which a monitor counts its servers. */
   backendName: string | undefined;
@@ -89,7 +90,7 @@ export class Translation {
     this.#remarks.set(weight, remarks);
     if (remarks.size < (weight === 'refused' ? MAX_LISTED : MAX_REMARKS)) {
       const shown = printable(subject);
-      // Every server's line can repeat a mild difference, and once is enough.
+      // A `milder` remark is keyed by its text, so that one which applies to every server line appears once.
       const key = weight === 'milder' ? message : `${at.file}:${at.line}`;
       if (!remarks.has(`${key}:${shown}`)) remarks.set(`${key}:${shown}`, { at, subject: shown, message });
     } else if (!remarks.has(''))
@@ -110,7 +111,7 @@ export class Translation {
   }
 
   refuseUnknown(at: Place, word: string, known: readonly string[]): void {
-    // Looking for a near word is slow, and the remark would be dropped.
+    // The key '' marks a full list. This remark would be dropped, so skip the slow search for a similar word.
     if (this.#remarks.get('refused')?.has('')) return;
     const near = closest(word, known);
     const advice =
@@ -144,7 +145,10 @@ export class Translation {
       this.remark('weakens', at, subject, `kept as ${key}: ${printable(String(value))}, but ${harm}`);
   }
 
-  /** In both programs a limit of 0 is none, and no limit past apilb's longest can be told from none. */
+  /**
+   * Keeps a time limit. 0 means no limit in HAProxy and nginx, so it becomes `off`, as does one above apilb's
+   * maximum.
+   */
   keepLimit(at: Place, subject: string, key: string, ms: number | undefined): void {
     if (ms === undefined) return;
     this.keep(at, subject, key, formatDuration(ms === 0 || ms > MAX_DURATION_MS ? Infinity : ms));
@@ -155,17 +159,20 @@ export class Translation {
     else if (ms !== undefined) this.keep(at, subject, key, formatDuration(Math.min(ms, MAX_DURATION_MS)));
   }
 
-  /** It bounds only a dial. How long an answer may take is `healthCheck.overdue`, which would otherwise follow it. */
+  /**
+   * A connect timeout limits only the dial. `healthCheck.overdue` defaults to `timeouts.connect`, so it is pinned
+   * here.
+   */
   keepConnectTimeout(at: Place, subject: string, ms: number | undefined): void {
     if (ms === undefined) return;
     this.keepDuration(at, subject, 'healthCheck.overdue', DEFAULT_OVERDUE_MS);
     this.keepDuration(at, subject, 'timeouts.connect', ms);
-    // The limit on one dial means nothing unless the limit on all of them is longer.
+    // `timeouts.handshake` covers all dials together, so it must be longer than one of them.
     if (ms >= DEFAULT_HANDSHAKE_MS)
       this.keepDuration(at, subject, 'timeouts.handshake', ms + DEFAULT_HANDSHAKE_MS);
   }
 
-  /** HAProxy queues the clients past its limit, where apilb would reset them, so the limit never shrinks. */
+  /** HAProxy queues clients past `maxconn` and apilb resets them, so a value below apilb's default is not taken. */
   keepMaxconn(at: Place, limit: number): void {
     if (limit > DEFAULT_MAX_CONNECTIONS) this.set(at, 'maxConnections', limit);
     else {
@@ -174,7 +181,7 @@ export class Translation {
     }
   }
 
-  /** A limit on the connections of one server or one address, which apilb doesn't have. */
+  /** Notes a connection limit on one server or one bind, which apilb doesn't have. */
   ignoreCap(at: Place, subject: string, limit: string | undefined): void {
     if (Number(limit) === 0) return this.ignore(at, subject);
     const why = 'apilb has no such limit, so it never queues a client or moves it on from a full server';

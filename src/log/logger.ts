@@ -30,7 +30,7 @@ export function createLog(output: Output = openOutput(STDOUT)): Log {
     async close(withinMs) {
       await sink.drain(withinMs);
       if (!sink.writing) return;
-      // Node joins its thread pool on the way out, so only a signal gets past a write to a hung disk.
+      // At exit Node waits for its thread pool, so a write that is stuck on a hung disk would block it for ever.
       process.once('exit', () => {
         if (sink.writing) process.kill(process.pid, 'SIGKILL');
       });

@@ -4,14 +4,14 @@ import { isatty } from 'node:tty';
 import { promisify } from 'node:util';
 
 /**
- * Takes some of `bytes` and says how many, without ever blocking the event loop. It fails with
- * EAGAIN when the other end is merely slow.
+ * Writes some of `bytes` and gives the count, without ever blocking the event loop. It fails with EAGAIN if the
+ * reader is only slow.
  */
 export type Output = (bytes: Buffer) => number | Promise<number>;
 
 const writeOnThreadPool = promisify(write);
 
-/** A description of our own, so that O_NONBLOCK neither reaches nor depends on others who share `fd`. */
+/** Opens the same pipe or terminal again. O_NONBLOCK on `fd` itself would be shared with every process that has it. */
 function reopen(fd: number): number | undefined {
   try {
     return openSync(`/proc/self/fd/${fd}`, constants.O_WRONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
@@ -36,7 +36,7 @@ function nonBlocking(fd: number): number | undefined {
   }
 }
 
-/** O_NONBLOCK means nothing to a file, so those, and whatever else can't have it, go by the thread pool. */
+/** Writes without blocking where it can. O_NONBLOCK has no effect on a file, so that is written on the thread pool. */
 export function openOutput(fd: number): Output {
   const direct = nonBlocking(fd);
   if (direct !== undefined) return (bytes) => writeSync(direct, bytes);

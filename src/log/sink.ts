@@ -2,11 +2,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { errorCode } from '../base/errors.ts';
 import type { Output } from './output.ts';
 
-/** Room for the lines of several thousand connections that end in one turn, as in an eviction. */
+/** Room for the lines of several thousand connections that end at once, as in an eviction. */
 const MAX_BACKLOG_BYTES = 2 * 1024 * 1024;
-/** PIPE_BUF: a pipe takes this much whole or not at all, whoever else writes to it. */
+/** PIPE_BUF. A write of up to this size to a pipe is atomic, so lines don't mix with another process's. */
 const ATOMIC_BYTES = 4096;
-/** A write on the thread pool takes a turn of the event loop, so it has to carry more. */
+/** Each write on the thread pool costs a turn of the event loop, so those batches are larger. */
 const THREADED_BYTES = 256 * 1024;
 const FIRST_RETRY_MS = 2;
 const LAST_RETRY_MS = 250;
@@ -23,7 +23,8 @@ function countLines(bytes: Buffer): number {
 
 /**
  * Passes whole lines to an output in order, and drops whole lines when it can't keep up. pino's own destination can't
- * stand in: on a pipe that nobody reads, its sync mode stops the event loop, and its async mode never lets the process exit.
+ * do this: on a pipe that nobody reads, its sync mode blocks the event loop, and its async mode keeps the process
+ * from exiting.
  */
 export class Sink {
   readonly #output: Output;
@@ -83,7 +84,10 @@ export class Sink {
     }
   }
 
-  /** Runs to its end synchronously unless the output is threaded. */
+  /**
+   * Writes until the backlog is empty or the output is full. It is synchronous unless the output uses the thread
+   * pool.
+   */
   async #pump(): Promise<void> {
     if (this.#writing) return;
     this.#writing = true;
@@ -136,7 +140,10 @@ export class Sink {
     this.#retryMs = Math.min(this.#retryMs * 2, LAST_RETRY_MS);
   }
 
-  /** The next line tries again. The rest of a half-written one is kept, to go out before it. */
+  /**
+   * Drops the backlog after a write error. The rest of a half-written line is kept, and goes out before the next
+   * line.
+   */
   #discard(): void {
     const kept = this.#midLine ? this.#batch.indexOf(NEWLINE) + 1 : 0;
     this.#lost += countLines(this.#batch.subarray(kept)) + this.#backlog.length;

@@ -3,7 +3,7 @@ const SGR = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
 export type Style = keyof typeof SGR;
 export type Paint = (style: Style, text: string) => string;
 
-/** Spells out whatever could move the cursor, start an escape sequence or reorder a line. */
+/** Escapes each character that could move the cursor, start an escape sequence or reorder a line on a terminal. */
 export function harmless(text: string): string {
   return text.replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, (character) =>
     character === '\n' ? '\\n' : `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,

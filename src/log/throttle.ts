@@ -14,7 +14,7 @@ export class Throttle {
     this.#periodMs = periodMs;
   }
 
-  /** `undefined` means stay quiet. A number is how many were held back since the last pass. */
+  /** Gives undefined if the message must be suppressed. Otherwise gives how many were suppressed since the last one. */
   pass(key: string): number | undefined {
     const now = this.#clock.now();
     const last = this.#keys.get(key);

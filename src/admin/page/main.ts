@@ -102,7 +102,9 @@ async function fetchReport(wait: boolean): Promise<Report> {
   return (await response.json()) as Report;
 }
 
-/** The balancer paces this loop. A timer wouldn't do, as browsers slow those in a background tab. */
+/**
+ * Long polling: the balancer holds each request for up to a second. Browsers would slow a timer in a background tab.
+ */
 async function follow(): Promise<void> {
   let last: { report: Report; receivedAt: number } | undefined;
   let answering = false;
@@ -110,7 +112,7 @@ async function follow(): Promise<void> {
     const report: Report | undefined = await fetchReport(answering).catch(() => undefined);
     answering = report !== undefined;
     if (report) {
-      // Another process may be another version, with a page of its own.
+      // A new process may be another version, so load its page.
       if (last && last.report.status.startedAt !== report.status.startedAt) return location.reload();
       last = { report, receivedAt: Date.now() };
       show(report);

@@ -8,12 +8,14 @@ import type { Translation } from '../translation.ts';
 import { conditionsIn, MAX_RULES, numberTest, type ReadTest, type Test } from './conditions.ts';
 import type { Section } from './sections.ts';
 
-/** A client must pass each of these sets of rules. A backend has only the last. */
+/** A client must pass the rules of each of these stages. A backend section has only `content`. */
 const STAGES = ['connection', 'session', 'content'];
 
 const rejects = ({ args }: Directive): boolean => /^(reject|silent-drop)$/.test(args[1] ?? '');
 
-/** Puts the addresses of each `src -f FILE` in its place. One that can't be read stays, and is refused where it matters. */
+/**
+ * Replaces each `src -f FILE` with the file's addresses. An unreadable one stays, so a rule that needs it is refused.
+ */
 export async function withAddressLists(
   directives: readonly Directive[],
   read: (file: string) => Promise<string>,
@@ -64,7 +66,7 @@ export function accessDependsOnPort(proxies: readonly Section[]): boolean {
   );
 }
 
-/** Makes `acceptProxy` of `accept-proxy`, or of the rules that expect a PROXY header from some addresses. */
+/** Sets `acceptProxy` from `bind ... accept-proxy`, or from the `expect-proxy` rules for some addresses. */
 function readOuterBalancers(
   out: Translation,
   frontend: Section,
@@ -87,7 +89,10 @@ function readOuterBalancers(
   if (early && out.get('acceptProxy')) out.refuse(early, 'tcp-request connection', REFUSED.outerAccess);
 }
 
-/** Makes `allow` of the rules. If one that matters asks about anything else, they are left over, and so refused. */
+/**
+ * Sets `allow` from the rules. If one tests anything but the address or port, none is taken, and `refuseLeftovers`
+ * reports them.
+ */
 export function readAccess(out: Translation, frontend: Section, backend: Section): void {
   const named = new Set<string>();
   const readTest: ReadTest<readonly string[]> = (fetch, values) => {
@@ -110,7 +115,7 @@ export function readAccess(out: Translation, frontend: Section, backend: Section
     const deciding = proxy
       .find('tcp-request', stage)
       .filter((line) => rejects(line) || line.args[1] === 'accept');
-    // What comes after the last reject can only let a client in.
+    // Rules after the last reject can only accept, which is the default, so they are skipped.
     const lines = deciding.slice(0, deciding.findLastIndex(rejects) + 1);
     if (lines.length === 0) continue;
     if (lines.length > MAX_RULES) return;

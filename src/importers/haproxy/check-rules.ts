@@ -1,4 +1,4 @@
-// Reads `option httpchk`, `http-check` and `tcp-check` into the one request and answer that a probe is.
+// Translates `option httpchk`, `http-check` and `tcp-check` into a probe's one request and its expected answer.
 import { isExpectedStatus, parseStatuses } from '../../config/http.ts';
 import type { Directive } from '../directive.ts';
 import { REFUSED } from '../advice.ts';
@@ -65,7 +65,7 @@ function addHeader(rules: CheckRules, at: Directive, name: string, value: string
   headers.set(known, before === undefined ? value : `${before}, ${value}`);
 }
 
-/** What follows the request's first line, where a file spells the request out. */
+/** Reads the headers of a request that the file gives as raw HTTP text. */
 function readRawHeaders(out: Translation, rule: Directive, request: string, rules: CheckRules): void {
   const [head = '', body = ''] = request.split(/\r?\n\r?\n/);
   for (const line of head.split(/\r?\n/).slice(1).filter(Boolean)) {
@@ -145,7 +145,7 @@ function readTcpSend(out: Translation, sends: readonly Directive[], rules: Check
 function statusTest(match: string, pattern: string): ((status: number) => boolean) | undefined {
   const list = match === 'status' ? parseStatuses(pattern) : undefined;
   if (list !== undefined) return (status) => isExpectedStatus(status, list);
-  // Without * and +, no pattern takes long on three digits.
+  // The file's regular expression is run only if it has no * or + that could make it backtrack for long.
   if (match !== 'rstatus' || !/^([\d^$.|()[\]{},?\\d-]|\.\*\$?$){1,100}$/.test(pattern)) return undefined;
   try {
     const regex = new RegExp(pattern);
@@ -162,7 +162,7 @@ function readExpect(out: Translation, rule: Directive, rules: CheckRules): void 
   const negated = rule.args[start] === '!';
   const [match = '', pattern = ''] = rule.args.slice(negated ? start + 1 : start);
   const isText = !negated && (match === 'string' || (match === 'rstring' && /^[\w :/=-]+$/.test(pattern)));
-  // A tcp-check searches the whole answer, and so can ask for its first line.
+  // A tcp-check searches the raw response, so a text like `200 OK` is really a test of the status.
   const isOk = isText && rule.name === 'tcp-check' && /^(HTTP\/1\.\d )?200( OK)?$/.test(pattern);
   const matches = isOk ? statusTest('status', '200') : statusTest(match, pattern);
   const statuses = (rules.statuses?.value ?? ANY_STATUS).filter(

@@ -10,7 +10,7 @@ import { sharedOption, type Server } from './servers.ts';
 
 type Global = (name: string) => string | undefined;
 
-/** An option that decides what is probed, so that masters can't differ in it. */
+/** Reads an option that decides what is probed. apilb probes all masters alike, so it refuses servers that differ. */
 function uniform(
   out: Translation,
   servers: readonly Server[],
@@ -41,7 +41,9 @@ function readPort(out: Translation, servers: readonly Server[], rules: CheckRule
   if (option) out.set(option, 'healthCheck.port', out.count(option, 'port', option.value));
 }
 
-/** The name that is sent in the handshake, which HAProxy also verifies, or else the one to verify. */
+/**
+ * The name to verify certificates against: `check-sni`, which HAProxy both sends and verifies, or else `verifyhost`.
+ */
 function readServerName(
   out: Translation,
   servers: readonly Server[],
@@ -101,7 +103,7 @@ export function readChecks(out: Translation, backend: Section, all: readonly Ser
   const type = path ? (tls ? 'https' : 'http') : tls || isHello ? 'tls' : 'tcp';
   out.keep(protocol?.at ?? checkSsl ?? check, 'check', 'healthCheck.type', type);
   if (path) {
-    // Only an apiserver is known to have a better path, and it speaks TLS.
+    // `keep` may advise /readyz. That suits only an apiserver, and a check without TLS can't be of one.
     if (tls) out.keep(path.at, 'check path', 'healthCheck.path', path.value);
     else out.set(path.at, 'healthCheck.path', path.value);
   }

@@ -1,4 +1,4 @@
-// Reads the condition of a rule, with its ACLs, as a function of what apilb knows.
+// Turns a rule's `if` or `unless` condition, with its ACLs, into a function of facts such as the client's address.
 import type { Directive } from '../directive.ts';
 import type { Section } from './sections.ts';
 
@@ -49,7 +49,7 @@ export function conditionsIn<Facts>(
     const start = args.findIndex((word) => word === 'if' || word === 'unless');
     if (start < 0) return () => true;
     let room = MAX_VALUES;
-    // It holds if all the terms of one alternative do. A term holds if one line of its ACL does.
+    // A condition is an OR of alternatives, and each is an AND of terms. A term holds if any line of its ACL does.
     const alternatives: Test<Facts>[][] = [];
     for (const alternative of args
       .slice(start + 1)
@@ -80,7 +80,9 @@ export function conditionsIn<Facts>(
   };
 }
 
-/** Each `use_backend` rule, with the ports that it takes unless it depends on anything else. */
+/**
+ * Each `use_backend` rule, with a test of the ports that it matches. It has none if it depends on more than the port.
+ */
 export function portRules(frontend: Section): { line: Directive; takes: Test<number> | undefined }[] {
   const lines = frontend.take('use_backend');
   if (lines.length === 0) return [];

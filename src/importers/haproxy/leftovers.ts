@@ -1,4 +1,4 @@
-// What becomes of the directives that no setting was made from.
+// Refuses or notes each directive that the translation has not used.
 import type { Directive } from '../directive.ts';
 import { NO_AFFINITY, OLD_WORKERS, REFUSED, RETRIES } from '../advice.ts';
 import type { Translation, Weight } from '../translation.ts';
@@ -44,7 +44,9 @@ const REFUSALS: readonly (readonly [RegExp, string])[] = [
 
 const anyOf = (text: string): string => `(${words(text).join('|')})`;
 
-/** In mode tcp, these only log, tune the kernel's work, ask for what apilb does anyway, or apply to HTTP. */
+/**
+ * Options that no client can notice in mode tcp: they log, tune the kernel, match apilb's behaviour or apply to HTTP.
+ */
 const UNSEEN_OPTIONS = anyOf(`
   accept-invalid-http-\\w+ accept-unsafe-\\S+ allbackups checkcache contstats disable-h2-upgrade dontlog-normal dontlognull
   forceclose forwarded forwardfor h1-case-adjust-\\S+ http-\\S+ http_proxy httpchk httpclose httpslog idle-close-on-response
@@ -126,13 +128,13 @@ const TWO_WORDS = /^(option|no|timeout|stats|hold|monitor|(tcp|http)-(check|requ
 
 const startOf = ({ name, args }: Directive): string => `${[name, ...args.slice(0, 2)].join(' ')} `;
 
-/** Its keywords without its values, which may be passwords. */
+/** How a note names a directive: by its keywords alone, since its values may be passwords. */
 function subjectOf({ name, args }: Directive): string {
   const count = name === 'no' || /^tcp-re/.test(name) ? 2 : TWO_WORDS.test(name) ? 1 : 0;
   return [name, ...args.slice(0, count)].join(' ');
 }
 
-/** Refuses what is left in a proxy that apilb takes over, unless it is known to be safe to ignore. */
+/** Refuses each unused directive of a served section, unless it is known to be safe to ignore. */
 export function vetLeftovers(out: Translation, proxy: Section): void {
   for (const directive of proxy.directives.filter((each) => !proxy.isTaken(each))) {
     const start = startOf(directive);

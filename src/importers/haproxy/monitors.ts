@@ -1,4 +1,4 @@
-// A frontend that proxies nothing: a monitor, which answers health checks, or else a page of HAProxy's own.
+// Translates a frontend that proxies nothing. It is a monitor, which answers health checks, or HAProxy's stats page.
 import { MAX_BACKENDS, MAX_BINDS } from '../../config/schema.ts';
 import type { Directive } from '../directive.ts';
 import type { Answer, Bind, Translation } from '../translation.ts';
@@ -12,7 +12,7 @@ const ONLY_COUNTS =
 
 interface Request {
   readonly path: string;
-  /** How many servers are usable, by backend. One that is left out has plenty. */
+  /** How many servers are usable, by backend. A backend that is absent counts as having the maximum. */
   readonly usable: ReadonlyMap<string, number>;
 }
 
@@ -24,7 +24,7 @@ interface Rule {
   readonly body?: string | undefined;
 }
 
-/** What the conditions have asked about. */
+/** The paths and backends that the rules' conditions mention, collected as they are read. */
 interface Asked {
   readonly paths: Map<string, Pick<Answer, 'path' | 'prefix'>>;
   readonly backends: Set<string>;
@@ -51,7 +51,7 @@ function valueAfter({ args }: Directive, ...names: string[]): string | undefined
   return index < 0 ? undefined : args[index + 1];
 }
 
-/** In the order in which HAProxy tries them. A rule that can't be read is left over, and so refused. */
+/** The rules in the order in which HAProxy tries them. One that can't be read stays unused, and is refused later. */
 function readRules(frontend: Section, asked: Asked): Rule[] {
   const readTest = testReader(asked);
   const read = conditionsIn(frontend, readTest);
@@ -71,7 +71,7 @@ function readRules(frontend: Section, asked: Asked): Rule[] {
   for (const line of frontend.find('http-request').slice(0, MAX_RULES)) {
     const applies = /^(return|deny)$/.test(line.args[0] ?? '') && read(line);
     const status = Number(valueAfter(line, 'status', 'deny_status') ?? (line.args[0] === 'deny' ? 403 : 200));
-    // A deny comes before the statistics page.
+    // HAProxy runs `http-request` rules after `monitor-uri`, but before it serves the stats page.
     if (applies)
       rules.splice(uri === stats && uri ? -1 : rules.length, 0, {
         line,
@@ -115,7 +115,7 @@ function readAnswers(out: Translation, frontend: Section): Answer[] {
   }
   const answers: Answer[] = [];
   for (const match of [...asked.paths.values()].sort((a, b) => a.path.length - b.path.length)) {
-    // A path that no rule names stands for all that have this prefix.
+    // A prefix is tested with a path under it that no rule can name exactly.
     const path = match.prefix ? `${match.path}\0` : match.path;
     const ruleFor = (usable: Request['usable']): Rule | undefined =>
       rules.find(({ applies }) => applies({ path, usable }));

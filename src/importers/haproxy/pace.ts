@@ -1,4 +1,4 @@
-// How soon a failed server is noticed. apilb's probes are set so that it is never later than HAProxy.
+// Translates the timing of checks, so that apilb never notices a failed server later than HAProxy would.
 import { parseDuration } from '../../config/duration.ts';
 import type { Place } from '../directive.ts';
 import { DEFAULT_OVERDUE_MS, type Translation } from '../translation.ts';
@@ -14,7 +14,7 @@ interface Given {
   readonly value: number;
 }
 
-/** apilb has one value for all masters, and the least is too late for none of them. */
+/** The smallest value of an option among the servers, as apilb has one for all. `unset` is HAProxy's default. */
 function least(
   out: Translation,
   servers: readonly Server[],
@@ -67,7 +67,7 @@ export function readPace(out: Translation, check: Place, backend: Section, serve
   const outMs = falls * checkMs + confirmMs;
   const shutdown = sharedOption(out, servers, 'on-marked-down');
   if (shutdown) out.keep(shutdown, 'on-marked-down', 'timeouts.drain', '0s');
-  // Where an overdue probe cuts connections, it must wait as long as HAProxy does.
+  // With `on-marked-down`, an overdue probe cuts connections, so it must wait as long as HAProxy takes to mark down.
   const overdueMs = shutdown ? outMs : Math.min(outMs, Math.max(checkMs, DEFAULT_OVERDUE_MS));
   out.keepDuration(check, 'check', 'healthCheck.overdue', overdueMs);
 }

@@ -33,7 +33,7 @@ export class Section {
     return `${this.kind} ${this.name}`.trim();
   }
 
-  /** What it inherits, then its own. */
+  /** The directives of its `defaults` section, then its own. */
   get directives(): Directive[] {
     return this.#defaults?.directives.concat(this.own) ?? this.own;
   }
@@ -46,7 +46,7 @@ export class Section {
     return this.#defaults?.find(name, second).concat(own) ?? own;
   }
 
-  /** The same, and they count as dealt with. Whatever is never taken gets a note. */
+  /** Like `find`, and marks them as used. A directive that stays unused gets a note or a refusal. */
   take(name: string, second?: string): Directive[] {
     const found = this.find(name, second);
     this.use(found);
@@ -62,7 +62,7 @@ export class Section {
     return this.directives.findLast((each) => directives.includes(each));
   }
 
-  /** The one that is in force. */
+  /** Takes all of these directives, and gives the last, which is the one that HAProxy applies. */
   last(name: string, second?: string): Directive | undefined {
     return this.take(name, second).at(-1);
   }

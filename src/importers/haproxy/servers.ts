@@ -37,7 +37,7 @@ const OPPOSITES = new Map([
 const OWN_CHECK = "only this server's own check decides its health; give it one that asks the same";
 const EVERY_ADDRESS = 'apilb uses every address of a name';
 
-/** Those that a client could tell the lack of. The rest are about HTTP, or tune a check's TLS. */
+/** Ignored server options that a client could notice, each with its note. The rest are about HTTP or a check's TLS. */
 const NOTED = new Map<string, readonly [Weight, why: string]>([
   ['agent-check', ['changes', OWN_CHECK]],
   ['track', ['changes', OWN_CHECK]],
@@ -118,7 +118,7 @@ function addServer(out: Translation, server: Server): void {
   const option = server.take('weight');
   const weight = option && out.count(option, 'weight', option.value);
   const [backup, drain] = [server.take('backup') !== undefined, server.take('disabled') !== undefined];
-  // Discovered masters have no weight or rank of their own, and there is room for one such name.
+  // A `server-template` can become `discovery.dns`, which holds one name and has no weight, backup or drain.
   const isPlain = !backup && !drain && (weight ?? 1) === 1 && !out.settings.has('discovery.dns');
   if (written.host === '')
     out.refuse(at, at.name, "expected the master's address; a wildcard is not supported");

@@ -21,7 +21,7 @@ function isDisabled(proxy: Section): boolean {
   return disabled !== undefined && proxy.latest([disabled, enabled]) === disabled;
 }
 
-/** A backend with no servers is one that is yet to be filled, unless it holds a page of HAProxy's own. */
+/** Whether a backend is for TCP servers. One with no servers yet is, unless it serves stats or answers HTTP itself. */
 function proxies(backend: Section): boolean {
   const has = (pattern: RegExp): boolean => backend.own.some(({ name }) => pattern.test(name));
   if (has(/^(server|server-template|dispatch)$/)) return true;
@@ -77,8 +77,8 @@ function readService(
 }
 
 /**
- * One translation for each backend that a frontend's ports lead to, or for each port where that decides the
- * servers' port, who may connect or whether a PROXY header comes first. `used` gains those backends.
+ * Yields one translation for each backend that the frontend leads to. Its ports are also split where they differ in
+ * the servers' port, the access rules or the PROXY header. The backends are added to `used`.
  */
 function* readFrontend(
   sections: readonly Section[],

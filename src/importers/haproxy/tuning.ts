@@ -42,7 +42,7 @@ function readMethod(out: Translation, backend: Section): void {
   else out.refuseUnknown(line, method, [...BALANCE.keys(), 'random']);
 }
 
-/** A stick rule outranks the method. One on anything but an address is left over, and gets a note. */
+/** A `stick` rule overrides `balance`. One that sticks on anything but an address stays unused, and gets a note. */
 function readStickiness(out: Translation, backend: Section): void {
   const rules = backend.find('stick');
   const on = (fetch: string): Directive[] =>
@@ -74,14 +74,14 @@ interface Timeout {
   readonly ms: number | undefined;
 }
 
-/** The one that is in force, if any. HAProxy 1 also called three of them `contimeout`, `clitimeout` and `srvtimeout`. */
+/** The `timeout NAME` in force, as a list of one or none. HAProxy 1 also had the keywords in `OLD_TIMEOUTS`. */
 function timeoutsIn(out: Translation, proxy: Section, name: string): Timeout[] {
   const subject = `timeout ${name}`;
   const at = proxy.latest([proxy.last('timeout', name), proxy.last(OLD_TIMEOUTS[name] ?? '')]);
   return at ? [{ at, subject, ms: readTime(out, at, subject, at.args[at.name === 'timeout' ? 1 : 0]) }] : [];
 }
 
-/** apilb has one limit for both sides, and the shortest is the one that would have struck. */
+/** HAProxy limits each side and apilb the whole connection, so it takes the shortest, which would have fired first. */
 function keepShortest(out: Translation, key: string, timeouts: readonly Timeout[]): void {
   const length = ({ ms }: Timeout): number => (ms === undefined || ms === 0 ? Number.MAX_VALUE : ms);
   const [shortest] = timeouts.toSorted((a, b) => length(a) - length(b));

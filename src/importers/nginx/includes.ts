@@ -8,9 +8,12 @@ import { fail, MAX_DIRECTIVES, WordBudget, type TextFile } from '../directive.ts
 import type { Translation } from '../translation.ts';
 import { parseBlocks, type Block } from './parser.ts';
 
-/** These hold nothing that bears on proxying, and are often absent where apilb runs. */
+/** Standard includes that are skipped: they don't affect proxying, and are often absent where apilb runs. */
 const BOILERPLATE = /(^|\/)(mime\.types|(proxy|fastcgi|uwsgi|scgi)_params)$/;
-/** People put stream blocks in this folder. Its other files are links, which dangle where nginx is not installed. */
+/**
+ * Read because people put stream blocks there. Its other files are symlinks, which dangle without nginx and are
+ * skipped.
+ */
 const MODULES = /(^|\/)modules(-enabled)?\//;
 
 async function matchingFiles(include: Block, pattern: string, beforeRead?: BeforeRead): Promise<string[]> {

@@ -39,7 +39,7 @@ const READ = [
   'health_check',
 ];
 
-/** Matched like the refusals. Of the other ignored directives, no client could tell the lack. */
+/** Notes for ignored directives, matched like `REFUSALS`. No client can notice the ones that aren't listed. */
 const REMARKS: readonly (readonly [RegExp, Weight, why: string])[] = [
   [/^proxy_next_upstream(_\w+ 0| on)$/, 'harmless', RETRIES],
   [/^proxy_next_upstream/, 'milder', RETRIES],
@@ -136,7 +136,7 @@ function readHealthCheck(out: Translation, line: Block): void {
   }
 }
 
-/** Where a `proxy_pass` leads for the clients of `port`, if it names `$server_port`, or a variable mapped from that. */
+/** The target of a `proxy_pass` for clients of `port`, with `$server_port` and variables mapped from it filled in. */
 function targetFor(written: string, port: number, stream: readonly Block[]): string {
   return written.replace(/\$(?:\{(\w+)\}|(\w+))/g, (variable, braced?: string, bare?: string) => {
     const name = `$${braced ?? bare ?? ''}`;
@@ -197,7 +197,10 @@ function readRoute(
   return out;
 }
 
-/** One translation for each place that a `server` block's ports lead to, with a PROXY header and without. `stream` is the contents of the block that it is in. */
+/**
+ * One translation for each target that a `server` block's ports lead to, and for its PROXY and plain ports apart.
+ * `stream` is the contents of the enclosing block.
+ */
 export function readStreamServer(server: Block, stream: readonly Block[], budget: WordBudget): Translation[] {
   const written = named(server.children, 'proxy_pass')[0]?.args[0] ?? '';
   const all = new Translation(server);

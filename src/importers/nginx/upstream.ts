@@ -51,7 +51,7 @@ function readHash(out: Translation, line: Block): void {
     (line.args[0] ?? '').matchAll(/\$\{?(?:binary_)?(\w+)/g),
     ([, name = '']) => name,
   );
-  // What is the same for all of a port's connections adds nothing to the key.
+  // Variables that are constant for a port don't affect which server is chosen.
   const varying = new Set(variables.filter((name) => !/^(server_(addr|port)|protocol|hostname)$/.test(name)));
   if (varying.has('remote_port') || varying.has('connection'))
     out.ignore(line, 'hash', 'its key differs for each connection, and apilb goes round robin');

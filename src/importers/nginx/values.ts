@@ -46,7 +46,7 @@ export function readTime(out: Translation, at: Place, subject: string, text = ''
   return undefined;
 }
 
-/** The only argument. More than one is mostly the next line, after a lost semicolon. */
+/** The directive's only argument. More than one is refused, as it usually means a missing semicolon. */
 export function soleArgument(out: Translation, block: Block): string | undefined {
   if (block.args.length !== 1) out.refuse(block, block.name, 'expected one value and then a ;');
   return block.args[0];
