@@ -21,7 +21,7 @@ export const systemClock: Clock = {
 
 /** A timer that is later than this shows that the process has stood still. */
 const LATE_MS = 50;
-/** Nothing tells when a stall began, so this much of the time around it counts. */
+/** A stall's start is unknown, so this much of the gap still counts as elapsed, and only the rest is skipped. */
 const LONGEST_STEP_MS = 350;
 
 /**

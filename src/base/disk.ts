@@ -1,8 +1,8 @@
 import { Turns } from './change.ts';
 
 /**
- * A job that outlasts this many ticks is taken for a sign that the disk has hung. Ticks are counted, and not
- * time, because they slow down as the job does in a process that is short of CPU.
+ * A job that outlasts this many ticks means that the disk has hung. It counts timer ticks and not elapsed time, so
+ * that a process that is only short of CPU doesn't blame its disk.
  */
 const HUNG_TICKS = 30;
 const TICK_MS = 50;

@@ -57,7 +57,7 @@ export async function readText(path: string, maxBytes: number): Promise<string> 
       new TextDecoder(ENCODING_BY_MARK[bytes.toString('hex', 0, 2)])
         .decode(bytes)
         .replace(/^\ufeff+/, '')
-        // replace() would need 32 bytes of heap for each match.
+        // split and join, because replace() would need 32 bytes of heap for each match.
         .split(/\r{1,2}\n|\r/)
         .join('\n')
     );

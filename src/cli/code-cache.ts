@@ -9,7 +9,10 @@ const SEAL_BYTES = 32;
 
 export const cacheFileOf = (bundle: string): string => bundle.replace(/\.cjs$/, '.cache');
 
-/** V8 checks only its own version and the source's length, and crashes on code that is damaged or another source's. */
+/**
+ * A digest that guards the cache. V8 checks only its own version and the source's length, and crashes on damaged or
+ * mismatched code.
+ */
 function seal(source: Buffer, code: Buffer): Buffer {
   return createHash('sha256').update(process.arch).update(source).update(code).digest();
 }
@@ -41,8 +44,8 @@ export function makeCache(bundle: string): Buffer {
   const source = readFileSync(bundle);
   // V8 would otherwise compile a function only when it is first called.
   setFlagsFromString('--no-lazy');
-  // The name is kept in the cache, and a build's bytes must not depend on its folder. Even the path's last
-  // part would bring that in, since V8 stores a slice of a string with the whole string.
+  // The cache holds this name, and a build must not depend on its folder. It is a literal because V8 would store a
+  // basename, which is a slice of a string, together with the whole path.
   const script = compile('apilb-main.cjs', source);
   setFlagsFromString('--lazy');
   const code = script.createCachedData();

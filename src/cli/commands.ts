@@ -310,7 +310,7 @@ export async function runCommand(args: string[], signals: Signals): Promise<numb
   try {
     const [, name = ''] = process.argv;
     const line = readStartLine(name, asPlugin(name, args));
-    // To nginx it means that the logs have been rotated.
+    // For nginx, SIGUSR1 only asks to reopen the logs, so logrotate's signal must not stop the balancer.
     if (line.isNginx) signals.ignore('SIGUSR1');
     // Scripts look for the old program by name, as keepalived's `killall -0 haproxy` does.
     if (line.alias) process.title = line.alias;

@@ -98,7 +98,7 @@ export async function connections(flags: ConnectionsFlags): Promise<number> {
   const text = flags.json
     ? JSON.stringify(chosen, null, 2)
     : formatTable(HEADINGS, chosen.map(cells), painter(isatty(1))).join('\n');
-  // `| head` closes the pipe.
+  // Ignore EPIPE, as when `| head` closes the pipe.
   process.stdout.on('error', () => undefined).write(`${text}\n`);
   return 0;
 }

@@ -32,7 +32,10 @@ function endAfter(duration: string): string {
   );
 }
 
-/** What to tell the user, or undefined once no connection is left but the command's `own`. */
+/**
+ * A line of progress, or undefined once the master has no connections but the `own` ones that carry this command's
+ * output.
+ */
 function progress(status: Status, draining: BackendStatus[], name: string, own = 0): string | undefined {
   const all = allBackends(status);
   // A reload may rename a backend.
@@ -86,7 +89,7 @@ async function waitUntilEmpty(
 export async function drain(name: string, flags: DrainFlags): Promise<number> {
   const until = flags.for === undefined ? undefined : endAfter(flags.for);
   const sockets = await locateControl(flags);
-  // This refuses an older balancer, which would take the drain and never end it.
+  // `fetchStatus` rejects for an older balancer, which would ignore `until` and never end the drain.
   if (until !== undefined) await fetchStatus(sockets);
   const { status, backends } = await sendDrain(sockets, 'drain', name, { force: flags.force, until });
   const names = new Set(backends.map((each) => each.name));

@@ -27,7 +27,7 @@ export function asPlugin(program: string, args: string[]): string[] {
   return basename(program) === 'kubectl-apilb' ? ['fleet', ...args] : args;
 }
 
-/** The flags that the user gave, of these options, for another program. */
+/** Turns the values that the user gave for `options` back into flags, to pass to another program. */
 function given(command: Command, options: readonly Option[]): string[] {
   return options.flatMap((option) => {
     const { long = '', negate } = option;

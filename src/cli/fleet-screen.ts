@@ -51,7 +51,8 @@ export function formatReport(report: Report, paint: Paint, columns = 0): string[
   // A line may wrap once.
   const line = (text: string): string =>
     cut(text, columns > 0 ? Math.min(2 * columns, MAX_WIDTH) : MAX_WIDTH);
-  // The report has first those that most nodes know. What a lone node lists mustn't fill the screen.
+  // The report lists first the masters that most nodes know. One that only a single node knows is left out of the
+  // table.
   const shared = masters.filter((master) => seenBy(master) > 1);
   const shown = (shared.length > 0 ? shared : masters)
     .slice(0, MAX_MASTERS)

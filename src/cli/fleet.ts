@@ -18,7 +18,10 @@ const FOUND_PROBLEMS = 3;
 const CLEAR_SCREEN = '\x1b[H\x1b[J';
 const CLEAR_LINE = '\r\x1b[K';
 const PROGRESS_MS = { terminal: 100, file: 1000 };
-/** A watch rests between rounds, and longer in a large cluster, since each costs the masters a handshake a node. */
+/**
+ * The pause between rounds of `--watch`. It grows with the cluster, since a round costs a TLS handshake for each
+ * node.
+ */
 const REST_MS = { least: 2000, perNode: 20 };
 
 interface Flags {
@@ -57,7 +60,7 @@ function say(line: string): void {
 }
 
 function complain(error: unknown): void {
-  // Only a ConfigError's lines are apilb's own.
+  // Only a ConfigError may span lines. Any other message can come from a node, so its line breaks are escaped.
   const lines = error instanceof ConfigError ? error.message.split('\n') : [errorMessage(error)];
   process.stderr.write(`apilb: ${lines.map(harmless).join('\n')}\n`);
 }
@@ -101,7 +104,7 @@ async function status(fleet: Fleet, { json, watch }: Flags): Promise<number> {
   print(report);
   while (watch) {
     await sleep(Math.max(REST_MS.least, report.nodes * REST_MS.perNode));
-    // The cluster may be out of reach for a while, which is worth watching too.
+    // If the cluster is out of reach, print the error and keep watching.
     await read().then((next) => print((report = next)), complain);
   }
   return report.ok ? 0 : FOUND_PROBLEMS;
@@ -141,7 +144,7 @@ function changeOptions({ flags, nodeArgs }: Request): ChangeOptions {
 function commandOf(request: Request): (fleet: Fleet, scratch: string) => Promise<number | boolean> {
   const { name, master, flags } = request;
   const { force = false, wait = false, archive: archives = [], config, backend, only, api } = flags;
-  // When its reader has gone, a report has no more to do, but a change must be seen through.
+  // If the output is closed, `status` exits, but a command that changes nodes must run to its end.
   process.stdout.on('error', () => name === 'status' && process.exit(0));
   process.stderr.on('error', () => undefined);
   if (name === 'status') return (fleet) => status(fleet, flags);

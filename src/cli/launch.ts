@@ -20,7 +20,7 @@ const NODE_MODULES = [
   'worker_threads',
 ];
 
-// The pod and the unit set these. The heap has its limits by now, and keeps them.
+// The pod and the unit set these two flags. Resetting them lets V8 accept the cache, and the heap keeps its limits.
 setFlagsFromString('--max-old-space-size=0');
 setFlagsFromString('--max-semi-space-size=0');
 

@@ -54,7 +54,7 @@ async function changeNode(
     for (const { title, text } of steps)
       say(`Would ${title}${text ? `:\n${text.trimEnd().replace(/^/gm, '    ')}` : ''}`);
   } else {
-    // When an SSH session drops, the work goes on with nobody to read about it.
+    // If the SSH connection drops, the work goes on, and errors in writing the output are ignored.
     process.on('SIGHUP', () => undefined);
     for (const stream of [process.stdout, process.stderr]) stream.on('error', () => undefined);
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGQUIT']) {

@@ -46,7 +46,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
   const folder = refused ? await findStateDir(flags) : first.config.stateDir;
   const stateDir = folder === undefined ? undefined : new StateDir(folder, logger);
   const stored = Promise.resolve(stateDir && loadLastGood(stateDir, flags, logger));
-  // Only a start that has nothing else to go on waits for a disk that hangs.
+  // A start waits for a hung disk only if its config was refused, since the stored one is then all that it has.
   const lastGood = await (refused ? stored : stateDir?.waitFor(stored));
   if (refused && !lastGood) {
     await log.close();
@@ -72,7 +72,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     liveness,
     flags: withAbsolutePaths(flags),
     activated: activatedSockets(logger),
-    // HAProxy's start lines name no state directory, but its reloads do share a pid file.
+    // HAProxy's command line has no state directory, so its old and new processes meet beside their shared pid file.
     takeoverPrefix:
       folder === undefined ? flags.pidFile && resolve(`${flags.pidFile}.takeover`) : join(folder, 'takeover'),
     replace: replaces
@@ -97,7 +97,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     await pidWritten;
     notifySystemd('READY=1', logger);
 
-    // However many signals come during one reload, one more reads the file as it is by then.
+    // Signals that arrive during a reload are merged into one more reload, which reads the file as it is by then.
     let queued = false;
     const reload = (): void => {
       if (queued) return;
@@ -120,7 +120,8 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
           const closed = stopping ? balancer.destroy() : balancer.close();
           void Promise.all([closed, pids.remove()]).then(() => stopped());
           stopping = true;
-          // Closing waits for files, and those can be stuck on a hung disk.
+          // Exit at the deadline even if `close` hasn't resolved, since it waits for files that may be on a hung
+          // disk.
           void balancer.leave().then(() => {
             const leftMs = shutdownMs * EXIT_SHARE;
             exitBy = Math.min(exitBy, systemClock.now() + leftMs);
@@ -136,7 +137,8 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     logger.fatal(errorMessage(error));
     throw error;
   } finally {
-    // Node joins its file threads on the way out, so only a signal gets past one that is stuck.
+    // At exit Node waits for its thread pool, so a file operation that is stuck on a hung disk would block it for
+    // ever.
     process.once('exit', () => stateDir?.hung && process.kill(process.pid, 'SIGKILL'));
     await log.close(Math.max(exitBy - systemClock.now(), LEAST_FLUSH_MS));
   }
@@ -166,7 +168,10 @@ async function start(
   }
 }
 
-/** A taken port is waited for if a predecessor can be holding it. Any other is a mistake in the config. */
+/**
+ * Waits for a busy port only if a predecessor may hold it: the last good config has it, or there is none. Otherwise
+ * the config is wrong.
+ */
 function waitFor(lastGood: LastGood | undefined): MayWait {
   const addressesOf = ({ listen, services, admin }: Config): Endpoint[] =>
     [listen, ...[...services, ...admin.monitors, admin].map((each) => each.listen ?? [])].flat();
@@ -182,7 +187,7 @@ function livenessAddress({ livenessListen }: RunFlags): Endpoint | undefined {
   }
 }
 
-/** For `doctor`, which may run in another folder. */
+/** The flags for `/status`. Paths are made absolute because `doctor`, which reads them, may run in another folder. */
 function withAbsolutePaths(flags: RunFlags): Record<string, unknown> {
   const absolute = (path: unknown): unknown =>
     Array.isArray(path)

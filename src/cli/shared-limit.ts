@@ -4,7 +4,7 @@ import { memoryLimit, memoryUse, neighbours } from '../proxy/cgroup.ts';
 import { LEAST_BUDGET_BYTES } from '../proxy/memory.ts';
 
 const MIB = 1024 * 1024;
-/** What a command takes beyond what it has by the time it is checked. */
+/** The memory that a command is expected to use after this check. */
 const FURTHER_BYTES = 4 * MIB;
 
 function runsNode(pid: number): boolean {

@@ -27,7 +27,7 @@ export interface StartLine {
   };
 }
 
-/** HAProxy's flags that are ignored: whether each takes a value, whether that changes anything, and why. */
+/** HAProxy's flags that are ignored: whether each takes a value, which list its note goes in, and the note. */
 const IGNORED: readonly (readonly [RegExp, takesValue: boolean, 'notes' | 'harmless', string])[] = [
   [/^-(W|Ws|db)$/, false, 'harmless', ONE_PROCESS],
   [/^-(V|d|d[DFGRSWZekprv]|dM.*)$/, false, 'harmless', "it tunes or debugs HAProxy's own workings"],

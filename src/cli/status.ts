@@ -47,7 +47,7 @@ export async function status(options: ConfigFlags & { json?: boolean; watch?: bo
 
   const redraw = terminal && !json && process.env.TERM !== 'dumb';
   for (;;) {
-    // The balancer may be restarting, which is worth watching too.
+    // If the balancer is restarting, show the error and keep watching.
     const frame = await read().catch((error: unknown) => {
       if (!json) return `${errorMessage(error)}\n`;
       process.stderr.write(`${errorMessage(error)}\n`);

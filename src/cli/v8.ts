@@ -1,7 +1,10 @@
 import { setFlagsFromString } from 'node:v8';
 import type { Clock } from '../base/clock.ts';
 
-/** Connections that end this fast spend a quarter of their CPU in JavaScript, unless it is optimized. */
+/**
+ * Above this rate of closed connections, unoptimized JavaScript takes a quarter of the CPU, so the optimizer is
+ * turned on.
+ */
 const CHURN = { closes: 4000, ms: 4000 };
 
 /** Trades speed that the splice engine doesn't need for memory. Call it before other code loads. */

@@ -37,7 +37,7 @@ export class Credentials {
     return this.#current;
   }
 
-  /** Missing or damaged files are warnings: a kubelet needs the balancer in order to get them. */
+  /** Missing or damaged files are only warnings, since a joining kubelet needs the balancer in order to get them. */
   async prepare(config: Config): Promise<PreparedChange> {
     const { caFile, certFile, keyFile, tokenFile, serverName, verifyName } = config.healthCheck;
     const paths = [config.kubeconfig, caFile, certFile, keyFile, tokenFile];

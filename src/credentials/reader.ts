@@ -138,7 +138,10 @@ export class CredentialsReader {
     return this.#nodeCa;
   }
 
-  /** Reads each file once a round, so that a certificate and key in one file can't straddle its rotation. */
+  /**
+   * Gives a loader that reads each file once, so that a certificate and key in one file come from the same version of
+   * it.
+   */
   #loader(): (material: Material) => Promise<Text> {
     const before = this.#files;
     const files = (this.#files = new Map<string, FollowedFile<string>>());

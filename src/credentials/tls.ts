@@ -8,7 +8,10 @@ import { describeDates, serverCertificate, type ServerCertificate } from './cert
 export interface ProbeIdentity {
   /** With a CA, the server is always verified: against `serverName`, or else the backend's host. */
   readonly ca?: string;
-  /** The node's own, when no `ca` is configured. It may be the wrong one, so failing it ends no request. */
+  /**
+   * The node's own CA, found when no `ca` is configured. It may be the wrong one, so a server that fails it is still
+   * asked.
+   */
   readonly nodeCa?: string;
   readonly cert?: string;
   readonly key?: string;

@@ -14,7 +14,10 @@ export interface Discovered extends Endpoint {
 }
 
 interface Entry extends Endpoint {
-  /** What each list that ever named it says now. `cached` means that only the cache says so. */
+  /**
+   * For each source that ever listed it, whether it still does. `cached` means that this is known only from the
+   * cache.
+   */
   readonly standing: Map<DiscoverySource, 'listed' | 'left' | 'cached'>;
   /** Since when it has been on no list and unusable. */
   lostAt?: number;

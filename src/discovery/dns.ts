@@ -92,7 +92,8 @@ export class Dns {
       const failure = failures.find((code) => !isAbsence(code));
       if (cause === undefined || (isAbsence(cause) && failure !== undefined)) cause = failure ?? failures[0];
       if (failure === undefined) continue;
-      // The C library would go on. But this is the name that worked, and the next could be another host's.
+      // The C library would try the next search domain. But this name worked before, and the next could be another
+      // host's.
       if (candidate === this.#foundAs.get(name)) break;
       if (candidate !== name && failure !== 'ESERVFAIL') searching = false;
     }

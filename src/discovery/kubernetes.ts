@@ -157,7 +157,7 @@ export class KubernetesPoller {
   #noteFailure(target: MasterAddress, problem: string, notable: boolean): void {
     this.#failed.delete(keyOf(target));
     this.#failed.add(keyOf(target));
-    // Probes already report masters that can't be reached.
+    // An unreachable master is logged only at debug level, since the probes already report it.
     const loud = notable && this.#warnings.pass('') !== undefined;
     this.#options.logger[loud ? 'warn' : 'debug'](`discovery ${problem}`);
   }

@@ -46,7 +46,8 @@ export function mergeMembers(
     const { port } = candidate;
     const ownerOf = (host: string): string | undefined => {
       const owner = owners.get(formatEndpoint({ host, port }));
-      // Only configured names are worth showing twice.
+      // A configured name that leads back to the balancer is kept even if another has its address, so each shows as
+      // looping.
       return owner !== undefined && candidate.source === 'config' && isOwnAddress({ host, port }, listen)
         ? undefined
         : owner;

@@ -8,7 +8,7 @@ import type { Member } from './member.ts';
 export interface DiscoveryOptions {
   readonly clock: Clock;
   readonly logger: Logger;
-  /** Of the state directory. */
+  /** The state directory's disk. */
   readonly stateDisk?: Disk | undefined;
   readonly credentials: { readonly current: ProbeIdentity };
   readonly backends: () => BackendStatus[];

@@ -32,7 +32,7 @@ export function checkDates(
   return [report.warning(`${what} expires in ${left}, at ${to.toISOString()}`, renewal)];
 }
 
-/** As Go judges it: the Common Name doesn't count. */
+/** Whether the certificate is valid for `name`. As in Go's clients, the Common Name doesn't count. */
 function certifies(certificate: X509Certificate, name: string): boolean {
   const options = { subject: 'never', partialWildcards: false } as const;
   return (isIP(name) ? certificate.checkIP(name) : certificate.checkHost(name, options)) !== undefined;

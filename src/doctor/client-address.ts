@@ -31,7 +31,7 @@ export function checkClientAddress(status: ClientAddressStatus | null | undefine
     return [
       report.warning(`addresses are not being kept: ${problem.detail}. ${counts}`, REMEDIES[problem.reason]),
     ];
-  // These faults show only when a client meets them.
+  // `problem` is unset for these faults, which show only in the counts of clients that met them.
   const hidden = (['dial_failed', 'no_route', 'address'] as const).find((reason) => notKept[reason] > kept);
   return hidden
     ? [report.warning(`most addresses were not kept. ${counts}`, REMEDIES[hidden])]

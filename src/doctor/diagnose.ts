@@ -122,6 +122,6 @@ export async function diagnose(config: Config, running?: Status): Promise<Findin
     ...(await checkComponents(running?.listen.map(endpointOf) ?? config.listen)),
     ...(await checkIntercept()),
   ];
-  // A master's addresses mostly say the same.
+  // A master with several addresses often has the same finding for each, which is shown once.
   return [...new Map(all.map((finding) => [JSON.stringify(finding), finding])).values()];
 }

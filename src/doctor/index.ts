@@ -34,7 +34,7 @@ async function chooseSubject(given: ConfigFlags): Promise<Subject> {
       `the running balancer is in a container, and its paths mean other files here: run doctor there (kubectl exec -n kube-system apilb-NODE -- apilb doctor), or ${ask}`,
     );
   }
-  // The command line sets these two even where no file is named.
+  // `given` has these two keys even when no file is named, and must not override the balancer's.
   const { config, moreConfigs }: ConfigFlags = started;
   const flags: ConfigFlags = { ...started, ...given, config, moreConfigs };
   const source = [flags.config ?? 'its flags'].flat().join(', ');

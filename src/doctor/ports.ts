@@ -110,7 +110,8 @@ export async function checkPorts(
   for (const { key, bind, freeBind } of binds.filter((each) => each.bind.port !== 0)) {
     const local = targets.filter(({ target }) => target.port === bind.port && isOnThisHost(target.address));
     const finding = await checkPort({ key, bind, freeBind }, held, local.length > 0);
-    // One that is up beside a free port has been given an address of its own.
+    // Only a local apiserver that is down is a risk. One that is up while the port is free must have a
+    // --bind-address.
     const waiting = local.find(({ reached }) => !reached)?.target;
     findings.push(
       finding.level === 'ok' && waiting

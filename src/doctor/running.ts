@@ -30,7 +30,7 @@ export function findRunning({ listen, socket }: Config['admin']): Promise<Status
   return fetchStatus(addresses, TIMEOUT_MS).catch(() => undefined);
 }
 
-/** Its process id is its own container's, so outside that the number belongs to some other program. */
+/** Whether the balancer is in another PID namespace, in which case its pid names some other program here. */
 export async function isInAnotherContainer({ pid }: Status): Promise<boolean> {
   const command = await readFile(`/proc/${String(pid)}/cmdline`, 'utf8').catch(() => undefined);
   if (command === undefined) return false;

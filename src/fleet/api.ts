@@ -11,9 +11,9 @@ const REQUEST_MS = 30_000;
 /** The first request may have to wait for a person to log in. */
 const LOGIN_MS = 300_000;
 const RETRY_MS = [200, 1000, 2000, 4000];
-/** kubectl takes this long to give up a connection whose other end is frozen. */
+/** How long to keep retrying. kubectl takes this long to give up a connection whose other end is frozen. */
 const RETRYING_MS = 45_000;
-/** A page of nodes is a few MiB, and only a little of each is kept. */
+/** Lists are fetched in pages to bound memory: 100 nodes are a few MiB of JSON, of which little is kept. */
 const PAGE_SIZE = 100;
 
 export interface Metadata {
@@ -24,7 +24,7 @@ export interface Metadata {
   annotations?: Record<string, string>;
 }
 
-/** The cluster has answered, and asking again wouldn't change its mind. */
+/** An error answer from the apiserver, such as 403 or 404, that a retry wouldn't change. */
 export class Refusal extends Error {
   readonly status: number;
 
@@ -61,7 +61,7 @@ export class Api {
     this.socket = socket;
   }
 
-  /** One try. */
+  /** Sends a request once, and gives the body. `send` adds retries. */
   async text(method: string, path: string, body?: object): Promise<string> {
     const type = method === 'PATCH' ? 'application/merge-patch+json' : 'application/json';
     const signal = AbortSignal.timeout(this.#withinMs);
@@ -81,8 +81,8 @@ export class Api {
   }
 
   /**
-   * It tries again after a broken connection, since a drain or an install may cut the very one that it uses.
-   * So a write must bear repeating.
+   * Retries after a broken connection, since a drain or an install may cut the very one that it uses. So every write
+   * must be idempotent.
    */
   async send<Answer>(method: string, path: string, body?: object): Promise<Answer> {
     const end = performance.now() + RETRYING_MS;

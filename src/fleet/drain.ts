@@ -24,7 +24,7 @@ import {
   withoutNode,
 } from './survey.ts';
 
-/** On top of the time for an answer. Node takes seconds to start on a busy machine. */
+/** Added to the timeout of a command in a pod, since Node.js takes seconds to start on a busy machine. */
 const START_MS = 25_000;
 const POLL_MS = 2000;
 /** While waiting, a node is given up after it has missed this many rounds in a row. */
@@ -108,7 +108,7 @@ async function findUsers(
   return { master, users, misses: readings.flatMap((each) => (each.status ? [] : each)) };
 }
 
-/** Gives the nodes where it failed. */
+/** Runs an apilb command for the master in each node's pod. Gives the nodes where it failed. */
 async function order(fleet: Fleet, users: Answered[], master: Master, command: string[]): Promise<Miss[]> {
   async function tell({ node, status }: Answered): Promise<Miss[]> {
     const { name: pod, container } = node.pod ?? {};
@@ -131,7 +131,7 @@ async function order(fleet: Fleet, users: Answered[], master: Master, command: s
   return (await forAll(fleet, 'Told', users, tell)).flat();
 }
 
-/** Gives the nodes that were lost from sight, or undrained meanwhile. */
+/** Waits until the master has no connections. Gives the nodes that stopped answering, or were undrained meanwhile. */
 async function waitUntilEmpty(fleet: Fleet, drained: Answered[], master: Master): Promise<Miss[]> {
   const quiet = { ...fleet, progress: () => undefined };
   const [lost, missed] = [[] as Miss[], new Map<string, number>()];
@@ -171,7 +171,7 @@ function conclude({ say }: Fleet, heading: string, misses: readonly Miss[]): boo
 export async function drain(fleet: Fleet, name: string, options: DrainOptions): Promise<boolean> {
   const { lasts, force, wait } = options;
   const { master, users, misses } = await findUsers(fleet, name);
-  // Each node would refuse for itself, but by then the others would have begun.
+  // Each node refuses to drain its last usable master, but by then other nodes would have begun, so check all first.
   const stranded = users.filter(
     ({ status }) => backendsFor(status, master).some(takesClients) && !hasOther(status, master),
   );

@@ -1,4 +1,4 @@
-// Nodes that agree share a line.
+// Groups the nodes that give the same answer, so that a report needs one line for each group.
 import { count } from '../admin/format.ts';
 import type { ClusterNode } from './nodes.ts';
 
@@ -48,7 +48,7 @@ export interface Miss {
   readonly why: string;
 }
 
-/** A line for each reason, naming every node, since the operator has to see to each. */
+/** A line for each reason. It names every node, since the operator has to fix each one. */
 export function listMisses(misses: readonly Miss[]): string[] {
   return groupBy(misses, ({ why }) => why).map(
     ([why, group]) => `  ${group.map(({ node }) => node.name).join(', ')}: ${why}`,

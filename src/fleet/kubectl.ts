@@ -1,4 +1,4 @@
-// The user's own kubectl, as a proxy on a private Unix socket. It does every kind of login, so apilb knows none.
+// Runs the user's own kubectl as a proxy on a private Unix socket, so that apilb needs no code for any kind of login.
 import { spawn } from 'node:child_process';
 import { mkdirSync, mkdtempSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -29,7 +29,7 @@ export async function startKubectl(flags: readonly string[]): Promise<Kubectl> {
   mkdirSync(scratch);
   // By default the proxy turns exec and attach away, since it expects a TCP port that any local program can use.
   const args = ['proxy', `--unix-socket=${socket}`, '--reject-paths=^$', '--append-server-path', ...flags];
-  // In a session of its own it survives Ctrl-C, after which there is still clearing up to do.
+  // Detached so that it survives Ctrl-C, since cleaning up after that needs the cluster.
   const child = spawn('/bin/sh', ['-c', TETHERED, 'apilb', folder, ...args], {
     detached: true,
     stdio: ['inherit', 'pipe', 'pipe', 'pipe'],

@@ -30,7 +30,7 @@ interface Shared {
   readonly before: string | undefined;
 }
 
-/** Those that the cluster has. */
+/** Reads those of `KUBECONFIGS` that the cluster has. */
 async function readShared(api: Api): Promise<Shared[]> {
   const found: Shared[] = [];
   for (const { name, namespace, key } of KUBECONFIGS) {
@@ -61,7 +61,7 @@ async function checkEveryNode(fleet: Fleet): Promise<Answered[]> {
   throw new Error('nothing was moved, because every node needs a balancer first');
 }
 
-/** For each, a server that works on every node, or why there is none. */
+/** For kube-proxy and for cluster-info, a server that works on every node, or why there is none. */
 function serversFor(nodes: readonly Answered[]): Record<Shared['name'], Server | string> {
   const binds = nodes.map(({ status }) => status.listen.map(endpointOf));
   const local = (binds[0] ?? [])
@@ -100,7 +100,10 @@ function serversFor(nodes: readonly Answered[]): Record<Shared['name'], Server |
   };
 }
 
-/** It follows the ConfigMap in every run, so a run that was cut short between the two is completed. */
+/**
+ * Restarts kube-proxy unless its annotation already names `server`. Every run calls this, in case the last was cut
+ * short after changing the ConfigMap.
+ */
 async function restartProxies({ api, say }: Fleet, server: string | undefined): Promise<void> {
   const daemonSet = await api
     .get<{ spec: { template: { metadata?: Partial<Metadata> } } }>(DAEMON_SET)
@@ -121,7 +124,7 @@ export async function move(
 ): Promise<boolean> {
   const { api, say } = fleet;
   await checkRights(api, RIGHTS.move);
-  // Going back needs no balancer, and must work when they are the trouble.
+  // Undoing skips the check of the balancers, since it must work when they are broken.
   const servers = undo ? undefined : serversFor(await checkEveryNode(fleet));
   const found = await readShared(api);
   let isWhole = true;

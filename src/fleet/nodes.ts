@@ -41,9 +41,9 @@ export interface BalancerPod {
   readonly name: string;
   readonly image: string;
   readonly adminPort: number;
-  /** One that is running, if any is. */
+  /** A running container in which to run commands, if there is one. */
   readonly container: string | undefined;
-  /** Why none is, such as CrashLoopBackOff. */
+  /** Why no container is running, such as CrashLoopBackOff. */
   readonly trouble: string | undefined;
   /** The kubelet's digest of the manifest. */
   readonly manifestHash: string | undefined;
@@ -79,7 +79,9 @@ function podOf({ metadata, spec, status }: PodObject): BalancerPod {
   };
 }
 
-/** By node. During an upgrade by hand a node has two, which share the admin port. */
+/**
+ * The apilb pod of each node. A node has two during an upgrade by hand; either will do, as they share the admin port.
+ */
 export async function listPods(api: Api, node?: string): Promise<Map<string | undefined, BalancerPod>> {
   const pods = new Map<string | undefined, BalancerPod>();
   const filter = { labelSelector: OWN_PODS, ...(node && { fieldSelector: `spec.nodeName=${node}` }) };
@@ -89,7 +91,10 @@ export async function listPods(api: Api, node?: string): Promise<Map<string | un
   return pods;
 }
 
-/** The sandbox's, which is never collected. A node lists only its 50 largest, so failing that, its smallest. */
+/**
+ * The pause image, which is never garbage-collected. A node lists only its 50 largest, so failing that, the smallest
+ * listed.
+ */
 function localImageOf({ status }: NodeObject): string | undefined {
   const names = (status?.images ?? []).flatMap(({ names }) => names?.at(-1) ?? []);
   return names.find((name) => /(^|\/)pause[:@-]/.test(name)) ?? names.at(-1);
@@ -125,7 +130,10 @@ export async function listNodes(api: Api, selector = ''): Promise<ClusterNode[]>
   return nodes.map((node) => ({ ...node, pod: pods.get(node.name) })).sort((a, b) => compare(a.name, b.name));
 }
 
-/** Any pod on the host's network leads to the node's loopback, where apilb may run as a systemd service. */
+/**
+ * A host-network pod on the node. Forwarding a port to it reaches the node's loopback, where apilb may run under
+ * systemd.
+ */
 export async function findHostPod(api: Api, node: string): Promise<string | undefined> {
   const fieldSelector = `spec.nodeName=${node},status.phase=Running`;
   // Version 0 is answered from the apiserver's cache, which has an index by node.

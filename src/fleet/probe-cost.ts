@@ -11,7 +11,7 @@ const JITTERED = 0.9;
 /** An apiserver closes a connection that is idle for 90 s, which would make every probe a fresh one. */
 const LONGEST_MS = 60_000;
 
-/** Of one node. */
+/** The cores that one node's probes cost one master. */
 export function coresAt(intervalMs: number): number {
   return KEPT_MS / (intervalMs * JITTERED) + FRESH_MS / FRESH_GAP_MS;
 }

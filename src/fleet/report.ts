@@ -24,13 +24,13 @@ export interface Problem extends NodeGroup {
   detail: string;
 }
 
-/** The nodes that see a master in one way. */
+/** The nodes that see a master in the same state. */
 export interface View extends NodeGroup {
   state: BackendState;
   drained: boolean;
   /** It is no longer in their config. */
   removed: boolean;
-  /** The one that most of them give. */
+  /** The reason that most of these nodes give. */
   reason: string;
 }
 

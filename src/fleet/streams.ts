@@ -40,7 +40,7 @@ async function open(api: Api, path: string, signal: AbortSignal): Promise<Stream
         close();
       });
   });
-  // From now on, or the first ones would be missed.
+  // Listen before the socket opens, or the first messages would be missed.
   const arriving = on(socket, 'message', { close: ['close'] }) as AsyncIterable<[Buffer]>;
   await once(socket, 'open');
   return {

@@ -9,7 +9,7 @@ import { type Api, Refusal } from './api.ts';
 import { type ClusterNode, DEFAULT_ADMIN_PORT, findHostPod } from './nodes.ts';
 import { forwardGet, PortClosed } from './streams.ts';
 
-/** Each is a connection through an apiserver to a kubelet. */
+/** How many nodes are asked at once. Each takes a connection through an apiserver to a kubelet. */
 export const AT_ONCE = 64;
 const MAX_TEXT = 1000;
 const MAX_BACKENDS = 1000;
@@ -30,7 +30,10 @@ const backend = z.object({
   removed: z.boolean(),
   certificateNames: z.nullish(z.array(words)),
 });
-/** The part of `/status` that a fleet needs. What the first release lacks is optional. */
+/**
+ * The part of `/status` that fleet commands read. Fields that the first release lacks are optional, so that
+ * nodes which run it can be upgraded.
+ */
 const shape = z.object({
   version: words,
   ready: z.boolean(),
@@ -65,10 +68,10 @@ export type Reading = Answered | Unanswered;
 export interface Fleet {
   readonly api: Api;
   readonly selector: string | undefined;
-  /** For one node's answer. */
+  /** How long one node may take to answer. */
   readonly timeoutMs: number;
   readonly say: (line: string) => void;
-  /** Replaces what it last said. An empty line ends it. */
+  /** Shows a progress line in place of the last. An empty line clears it. */
   readonly progress: (line: string) => void;
 }
 

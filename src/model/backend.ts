@@ -41,15 +41,15 @@ export interface BackendStatus {
   removedSince: string | null;
   /** Whether a new client would get through, as far as probes and recent clients show. Null before any verdict. */
   reachable: boolean | null;
-  /** Its last connections all died young, while another master keeps its clients. It gets fewer for that. */
+  /** Its recent connections all ended early, while another master's last. It is given fewer clients for that. */
   losesClients: boolean;
   /** New connections fail, while its regular probes and perhaps its open connections still work. */
   refusesNewConnections: boolean;
   /** What is wrong with its certificate. That puts it out only while another master's is right. */
   certificateProblem: string | null;
-  /** Of the certificate that it last showed a probe. */
+  /** When the certificate that it last showed a probe expires. */
   certificateExpiresAt: string | null;
-  /** The host names and IP addresses that it is for. */
+  /** The host names and IP addresses in that certificate. */
   certificateNames: string[] | null;
   connections: number;
   connectionsTotal: number;
@@ -71,7 +71,10 @@ export interface ConnectionStatus {
   /** The outer balancer whose PROXY header named the client. */
   via?: string;
   backend: string | null;
-  /** The master's end of the connection to it, and ours, which is what its audit log shows. */
+  /**
+   * `address` is the master's end of the backend connection. `source` is apilb's end, which the master's audit log
+   * shows.
+   */
   address: string | null;
   source: string | null;
   ageMs: number;

@@ -82,7 +82,7 @@ export interface Status extends Omit<ServiceStatus, 'name'> {
   phaseReason: string | null;
   /** The configured addresses that it couldn't bind yet. */
   waitingFor: string[];
-  /** Those that hold no connection. */
+  /** The other processes that stand by and hold no connection. */
   standbys: StandbyStatus[];
   handingOver: HandoverStatus[];
   abandoned: AbandonedAddress[];
@@ -95,7 +95,7 @@ export interface Status extends Omit<ServiceStatus, 'name'> {
   clientLinesLeftOut: number;
   memory: MemoryStatus;
   discovery: DiscoveryStatus[];
-  /** Of every service. */
+  /** The names that fail to resolve, in all services. */
   unresolved: UnresolvedName[];
   /** Equal for config files that mean the same, whatever the flags. Null without a file. */
   configHash: string | null;

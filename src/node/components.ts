@@ -14,7 +14,7 @@ export interface Component {
   readonly usesApilb: boolean;
 }
 
-/** It takes root and the host's view of processes, so in a pod it finds none. */
+/** Finds the running components. That needs root and the host's PID namespace, so in a pod it finds none. */
 export async function findComponents(listen: readonly Endpoint[]): Promise<Component[]> {
   const components: Component[] = [];
   for (const { pid, program, args } of processes().filter((each) => PROGRAMS.includes(each.program))) {

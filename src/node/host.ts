@@ -31,7 +31,10 @@ export function findProgram(name: string): string | undefined {
   return folders.map((folder) => join(folder, name)).find((path) => path.startsWith('/') && existsSync(path));
 }
 
-/** Gives the output. The program has a session of its own, so Ctrl-C and a hang-up don't stop it halfway. */
+/**
+ * Runs a program and gives its output. It is detached from the terminal, so Ctrl-C or a hang-up can't stop it
+ * halfway.
+ */
 export async function run(program: string, ...args: string[]): Promise<string> {
   const child = spawn(program, args, { detached: true, stdio: ['ignore', 'pipe', 'pipe'] });
   const [output, errors] = await Promise.all([text(child.stdout), text(child.stderr), once(child, 'close')]);
@@ -41,7 +44,9 @@ export async function run(program: string, ...args: string[]): Promise<string> {
   );
 }
 
-/** Root's processes on this network. Those of a nested cluster, or another user's look-alikes, are left out. */
+/**
+ * Root's processes in this network namespace. That leaves out a nested cluster's, and other users' of the same name.
+ */
 export function processes(): Process[] {
   const network = (pid: string): string => readlinkSync(`/proc/${pid}/ns/net`);
   return listIfThere('/proc').flatMap((pid) => {

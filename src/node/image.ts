@@ -8,7 +8,7 @@ import { ConfigError } from '../config/error.ts';
 import { type Bytes, tar, type TarEntry, textEntry } from './tar.ts';
 
 const HOME = '/usr/local/lib/apilb';
-/** What a node needs. The folder may hold other files too, such as the user's config. */
+/** The parts of the archive that are installed. Its folder may hold other files too, such as the user's config. */
 export const ARCHIVE_PARTS = ['LICENSE', 'bin', 'build', 'deploy', 'dist', 'docs', 'package.json', 'runtime'];
 const ELF_MACHINES: Record<number, string> = { 62: 'amd64', 183: 'arm64' };
 const OCI = 'application/vnd.oci.image';

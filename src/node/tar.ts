@@ -4,7 +4,7 @@ const BLOCK = 512;
 export type Bytes = () => AsyncIterable<Buffer> | Iterable<Buffer>;
 
 export interface TarEntry {
-  /** A folder's ends in a slash. */
+  /** A folder's name ends in a slash. */
   readonly name: string;
   readonly executable?: boolean;
   readonly size: number;

@@ -39,7 +39,7 @@ export class Admission {
     return this.#rules.limit;
   }
 
-  /** Whether the next client from outside would be shed. */
+  /** Whether the next client from another host would be turned away for lack of room. */
   get full(): boolean {
     return !this.#hasPlace(false);
   }

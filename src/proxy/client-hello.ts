@@ -5,7 +5,7 @@ const RECORD_HEADER_BYTES = 5;
 const MESSAGE_HEADER_BYTES = 4;
 const MAX_RECORD_BYTES = 16 * 1024;
 
-/** `partial` is a proper beginning of a ClientHello. `other` has some byte that is not part of one. */
+/** What a client has sent so far: nothing, the start of a ClientHello, a whole one and no more, or anything else. */
 export type Flight = 'empty' | 'partial' | 'hello' | 'other';
 
 /** Whether a client's first bytes are one TLS ClientHello, in one record or several, and nothing else. */

@@ -14,12 +14,17 @@ const FIRST_PAUSE_MS = 250;
 
 type Allow = (backend: Backend) => boolean;
 
-/** Where one connection has been, and so where it can go next. Most connections never need one. */
+/**
+ * The addresses that one connection has tried, and where it can go next. It is made only when the first try goes
+ * badly.
+ */
 export class DialAttempts {
   readonly #pool: Pool;
   readonly #connection: Connection;
   readonly #outcomes = new Map<Backend, Map<string, Outcome>>();
-  /** A master that was only slow gets one more try in a round, and no third. */
+  /**
+   * Masters that have been tried a second time. One that was only slow gets that second try in a round, but no third.
+   */
   readonly #revisited = new Set<Backend>();
   #failedAt = -Infinity;
 
@@ -42,7 +47,10 @@ export class DialAttempts {
     return backend.targets.every(({ host }) => this.#outcomes.get(backend)?.get(host) === 'refused');
   }
 
-  /** After a pause since the last failure, the masters that failed it and now look well count as new. */
+  /**
+   * Starts a new round once the pause has passed: masters that failed this client and now look healthy can be tried
+   * again.
+   */
   forgetFailures(now: number): void {
     if (now - this.#failedAt < FIRST_PAUSE_MS + this.#failedAt - this.#connection.startedAt) return;
     for (const [backend, outcomes] of this.#outcomes) {

@@ -4,7 +4,7 @@ import type { CloseReason } from '../model/events.ts';
 import type { Link } from '../transport/transport.ts';
 import { MAX_HEADER_BYTES, parseHeader } from './proxy-header.ts';
 
-/** What came of waiting for a header. A `size` of 0 means that the client may go without one. */
+/** The result of waiting for a PROXY header. A `size` of 0 means that none came, and the client is let in without. */
 export type HeaderOutcome =
   | { readonly failure?: undefined; readonly size: number; readonly client?: Endpoint }
   | { readonly failure: CloseReason; readonly why?: string };

@@ -64,7 +64,7 @@ function mayBegin(bytes: Buffer, signature: Buffer): boolean {
   return signature.subarray(0, bytes.length).equals(bytes.subarray(0, signature.length));
 }
 
-/** Reads the header at the start of what a connection has sent so far. No reason quotes the bytes. */
+/** Parses the header at the start of what a client has sent. `why` never quotes those bytes, since it is logged. */
 export function parseHeader(bytes: Buffer): Header {
   if (mayBegin(bytes, V2_SIGNATURE)) return parseV2(bytes);
   return mayBegin(bytes, V1_SIGNATURE) ? parseV1(bytes) : { type: 'absent' };

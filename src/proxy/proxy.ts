@@ -206,7 +206,7 @@ export class Proxy implements Acceptor, SessionHost {
       this.#turnAway(link, reason);
     } else {
       link.skipHeader(outcome.size, outcome.client);
-      // A version 1 health check gives the outer balancer's own address.
+      // An outer balancer's own health check names no client, or in version 1 names the balancer itself.
       const isOwn = !outcome.client || (outcome.client.host === outer && !isLoopback(outer));
       if (this.#admit(link, isOwn)) link.events = this.#start(link);
     }
@@ -226,7 +226,7 @@ export class Proxy implements Acceptor, SessionHost {
     return false;
   }
 
-  /** Must be cheap: in a flood of refused clients, the node's own wait in the same accept queue. */
+  /** This must be cheap: during a flood of refused clients, the node's own clients wait in the same accept queue. */
   #turnAway(link: Link, reason: CloseReason): void {
     this.observer.closed('', reason);
     if (this.logsConnections) this.#log(new Session(link, this, this.pool.clock.now()), reason);

@@ -9,16 +9,21 @@ import type { Link, LinkEvents, Progress, Side } from '../transport/transport.ts
 import { classifyFlight } from './client-hello.ts';
 import { DialAttempts, type Destination, type Outcome } from './dial-attempts.ts';
 
-/** How often a client that hasn't finished its ClientHello is looked at. */
+/** How often a client's first bytes are checked for a whole ClientHello. */
 const FLIGHT_CHECK_MS = 250;
-/** The last replay comes at this part of `timeouts.handshake`, which leaves a far master time to answer. */
+/**
+ * The last-resort replay comes after this part of `timeouts.handshake`, which leaves a distant master time to answer.
+ */
 const LAST_REPLAY = 0.75;
-/** A dial within this host takes microseconds. One that takes this long has lost its route. */
+/** For a dial from the client's address. It stays within this host, so one that takes this long has lost its route. */
 const KEPT_DIAL_MS = 250;
 
 type Phase = 'dialling' | 'waiting' | 'established' | 'closed';
 
-/** A dial to this host's master, `through` another of the host's addresses and `from` the client's. */
+/**
+ * A dial to this host's master for `clientAddress: keep`. It goes to the local address `through`, `from` the
+ * client's.
+ */
 export interface KeptDial extends Destination {
   readonly through: Endpoint;
   readonly from: string;
@@ -45,7 +50,7 @@ export interface SessionHost {
   closed(session: Session, reason?: CloseReason): void;
 }
 
-/** A session on its way to another process. The takeover exchange's version covers this shape. */
+/** A session on its way to another process. Other releases read this shape, so fields may only be added. */
 export interface SessionState {
   readonly member: Member;
   readonly target: Endpoint;
@@ -74,7 +79,7 @@ export class Session implements LinkEvents, Connection {
   /** When the present wait began: for the dial, then for the client's ClientHello, then for the master's answer. */
   #phaseAt = 0;
   #lookedAt = 0;
-  /** Whether this master has been sent a whole ClientHello, and whether any has. */
+  /** `#helloSent`: this master has been sent a whole ClientHello. `#hasHello`: this or an earlier one has. */
   #helloSent = false;
   #hasHello = false;
   #hadLastReplay = false;
@@ -104,7 +109,7 @@ export class Session implements LinkEvents, Connection {
     else this.#dialBest(now);
   }
 
-  /** Forgets it without closing its link, which must be frozen. */
+  /** Ends the session in this process and gives its state for another. Its link must be frozen, and isn't closed. */
   suspend(): SessionState {
     const { backend, target, attempts } = this;
     if (!backend || !target || this.#phase === 'closed') throw new Error('the connection is closed');
@@ -264,7 +269,8 @@ export class Session implements LinkEvents, Connection {
     backend.sampleTraffic(now);
     if (expired) {
       if (this.#helloSent && classifyFlight(this.link.firstFlight()) === 'other') return this.#commit();
-      // On a master that is slow but alive, a client may wait for as long as it likes.
+      // Past the timeout, a client that has sent its ClientHello may go on waiting for a master that is slow but
+      // alive.
       const alive = backend.health.isAlive(handshake, now);
       const waiting = (this.#hasHello || this.#hadLastReplay) && this.#firstFinished === undefined;
       if (!alive || !waiting) return this.close('handshake_timeout');
@@ -273,7 +279,7 @@ export class Session implements LinkEvents, Connection {
     else if (this.#phase === 'dialling') this.#checkDial(backend, now);
   }
 
-  /** Called every so often while a limit on quiet applies to it. */
+  /** Called periodically while `timeouts.idle` or `timeouts.halfClose` applies to it. */
   checkQuiet(now: number): void {
     const { halfClose, idle } = this.#host.pool.policy.timeouts;
     const quietMs = this.#stillMs(this.link.progress().delivered, now);
@@ -291,7 +297,7 @@ export class Session implements LinkEvents, Connection {
     return now - this.#activeAt;
   }
 
-  /** A client that has finished can't complete a handshake anywhere. */
+  /** Whether what the client sent can go to another master. Not after its FIN, since it could finish no handshake. */
   #replayable(): boolean {
     return this.#firstFinished !== 'client' && classifyFlight(this.link.firstFlight()) !== 'other';
   }
@@ -300,7 +306,8 @@ export class Session implements LinkEvents, Connection {
     const { pool } = this.#host;
     const { timeouts, healthCheck } = pool.policy;
     const waitedMs = now - this.#phaseAt - backend.health.distanceMs;
-    // However long this client may wait, the next ones should go elsewhere once the master is overdue.
+    // An overdue dial is reported even if `timeouts.connect` lets this client wait longer, so that later clients go
+    // elsewhere.
     if (waitedMs < Math.min(timeouts.connect, healthCheck.overdue)) return;
     if (waitedMs >= timeouts.connect) {
       const next = this.#leave('slow', now).somewhereBetter(now) ?? this.#lastReplay(backend, now);
@@ -335,7 +342,9 @@ export class Session implements LinkEvents, Connection {
     return next;
   }
 
-  /** Every master has failed it once. It goes round again while it has time left and some master looks well. */
+  /**
+   * After every master has failed this client, tries them again while it has time left and some master looks healthy.
+   */
   #tryAgain(now: number): void {
     if (!this.#failure || !this.#tried) return;
     const { code, dialling } = this.#failure;

@@ -21,7 +21,7 @@ const UNREACHABLE: Record<string, string> = {
 interface Call {
   method: 'GET' | 'POST';
   path: string;
-  /** A key that holds an array in the expected answer, and tells it from another program's. */
+  /** A key that holds an array in apilb's answer. An answer without it is taken for another program's. */
   list: string;
   withinMs?: number;
 }

@@ -39,7 +39,7 @@ export async function locateStatus(flags: ConfigFlags): Promise<AdminAddress[]> 
   return [port, ...(flags.config === undefined ? [DEFAULT_SOCKET] : sockets)];
 }
 
-/** The control sockets to try, in order. */
+/** The control socket, as a list of one, since requests take a list of addresses. */
 export async function locateControl(flags: ConfigFlags): Promise<string[]> {
   const { socket } = await readAdmin(flags);
   if (socket !== undefined) return [socket];

@@ -1,10 +1,11 @@
-// Run by `kubectl exec`, a command's output may travel through the very balancer that it is talking to.
+// Finds the connection that carries this command's own output. Under `kubectl exec` that may pass through the very
+// master that is being drained, so `drain --wait` must not wait for it.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ConnectionStatus } from '../model/backend.ts';
 
-/** The lengths differ, so that traffic which repeats, such as a ping, can't pass for them. */
+/** The lengths of the pieces. They differ, so that repeating traffic, such as a ping, can't be mistaken for them. */
 const PIECES = [3, 5, 7, 9, 11, 13];
-/** A ping or a late piece may spoil the others. */
+/** Not all need match, since a ping or a delayed piece can add to another's count. */
 const LEAST_MATCHES = 4;
 const TRAVEL_MS = 250;
 

@@ -1,15 +1,15 @@
-// Addresses that clients are using, and that a config doesn't listen on.
+// Finds the addresses that clients are using and that a new config no longer listens on.
 import { covers, formatEndpoint, isLoopback, type Endpoint } from '../base/endpoint.ts';
 import type { AbandonedAddress } from '../model/status.ts';
 import type { SharedSocket } from './port.ts';
 import { socketsOn } from './socket-table.ts';
 
-/** Not the admin port, a monitor or the liveness port. */
+/** Whether a config key is for proxied clients, and not for the admin port, a monitor or the liveness port. */
 const isForClients = (key = 'listen'): boolean => key === 'listen' || key.startsWith('services.');
 
 /**
- * Where clients of `sockets` are connected, or were in the last minute, and `listens` wouldn't let them back in.
- * The kernel knows that for every process, and for connections that have changed hands.
+ * The addresses of `sockets` that have had clients in the last minute, and that `listens` doesn't cover. It reads the
+ * kernel's socket table, which also has the connections of other apilb processes.
  */
 export async function findUnserved(
   sockets: readonly Pick<SharedSocket, 'host' | 'port' | 'key' | 'anyPortFor'>[],
@@ -21,9 +21,10 @@ export async function findUnserved(
   const unserved = new Map<string, Endpoint>();
   for (const { local, remote, state } of await socketsOn(dropped.map(({ port }) => port))) {
     if (state === 'listening') continue;
-    // The end that closed first is the one that stays listed, and on loopback that can be the client's.
+    // Only the end that closed first stays listed, in TIME_WAIT. On loopback that can be the client's, so check both.
     for (const address of isLoopback(remote.host) ? [local, remote] : [local]) {
-      // A socket with no key may be an admin port, whose closed connections are only probes.
+      // The first release sends no `key`, so its socket may be an admin port, whose closed connections are only
+      // health checks.
       const isUsed = dropped.some((each) => covers(each, address) && (state === 'open' || each.key));
       if (isUsed && !isKept(address)) unserved.set(formatEndpoint(address), address);
     }
@@ -40,8 +41,8 @@ export class Abandoned {
   }
 
   /**
-   * Call it once `listens` have replaced `sockets`. An earlier address is forgotten here if it is back, or has
-   * no open connection left. Gives the new ones.
+   * Call it once `listens` have replaced `sockets`. It gives the newly abandoned addresses, and forgets earlier ones
+   * that are listened on again or have no open connection left.
    */
   async review(sockets: readonly SharedSocket[], listens: readonly Endpoint[]): Promise<string[]> {
     const stillUsed = (await findUnserved(this.#addresses, listens)).map(formatEndpoint);

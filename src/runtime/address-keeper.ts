@@ -18,12 +18,15 @@ import { socketsOn } from './socket-table.ts';
 
 const REVIEW_MS = 1000;
 const WARNING_INTERVAL_MS = 60_000;
-/** Unspecified, loopback, link-local IPv6 and multicast. A PROXY header can name any of them. */
+/**
+ * Client addresses that can't be dialled from: unspecified, loopback, link-local IPv6 and multicast. A PROXY header
+ * can name any of them.
+ */
 const UNUSABLE = /^(0\.|127\.|2(2[4-9]|[3-5]\d)\.|::1?$|fe[89ab].:|ff..:|$)/;
 
 type Problem = NonNullable<ClientAddressStatus['problem']>;
 
-/** The way to this host's master for the clients of one address family. */
+/** The routes to this host's master for clients of one address family. `bound` is where the master listens. */
 interface Path {
   readonly bound: Endpoint;
   /** Unset until it has first been tried. */
@@ -46,7 +49,7 @@ async function bindsOf(target: Endpoint): Promise<Endpoint[] | undefined> {
   return wildcards.length > 0 ? wildcards.map((host) => ({ host, port })) : undefined;
 }
 
-/** Carries out `clientAddress: keep`: finds this host's master, looks after the routes to it, and counts outcomes. */
+/** Implements `clientAddress: keep`: finds this host's master, maintains the routes to it, and counts outcomes. */
 export class AddressKeeper implements AddressKeeping {
   readonly #proxy: Proxy;
   readonly #logger: Logger;
@@ -59,7 +62,10 @@ export class AddressKeeper implements AddressKeeping {
   #on = false;
   #local: { backend: Backend; target: Endpoint } | undefined;
   #paths: Path[] = [];
-  /** The masters and their states when `#local` was found. Looking is too slow to do at every review. */
+  /**
+   * The masters and their states when `#local` was found. The search is slow, so it is repeated only when they
+   * change.
+   */
   #foundFor: string | undefined;
   #reviews = Promise.resolve();
   #timer: Timer | undefined;
@@ -116,14 +122,14 @@ export class AddressKeeper implements AddressKeeping {
       if (!isNeeded && !this.#on) return this.#removePaths();
       for (const path of this.#paths) this.#ensure(path);
       this.#timer = this.#proxy.pool.clock.after(REVIEW_MS, () => void this.review());
-      // The pool logs its masters' health itself.
+      // Other problems are about the master's health, which the pool logs.
       const { reason, detail } = this.status?.problem ?? {};
       if (reason === 'no_privilege' || reason === 'no_route' || reason === 'engine')
         this.#warn(reason, `clients' addresses are not kept: ${detail ?? ''}`);
     }));
   }
 
-  /** It leaves the routes, which a process that has taken its connections needs. */
+  /** The routes are left in place, since a successor that has taken the connections needs them. */
   close(): Promise<void> {
     this.#closed = true;
     return this.review();
@@ -155,7 +161,7 @@ export class AddressKeeper implements AddressKeeping {
     const binds = local && (await bindsOf(local.target));
     for (const bound of binds ?? []) removeStaleNat(bound);
     this.#local = local;
-    // While it isn't running, the usual path is tried, so that a missing privilege shows at once.
+    // If the master isn't running, assume a wildcard bind, so that a missing CAP_NET_ADMIN is still reported at once.
     const wanted =
       binds ??
       (local && this.#paths.length === 0
@@ -167,7 +173,7 @@ export class AddressKeeper implements AddressKeeping {
   }
 
   #ensure(path: Path): void {
-    // A process can't gain a capability.
+    // Retrying is useless, since a running process can't gain a capability.
     if (typeof path.state === 'object' && path.state.reason === 'no_privilege') return;
     try {
       if (ensureReturnPath(path.bound) && path.state === 'open') {
@@ -181,7 +187,9 @@ export class AddressKeeper implements AddressKeeping {
     }
   }
 
-  /** The kernel is asked too, since this process may have handed its connections to another. */
+  /**
+   * Whether a connection still needs the routes. It reads the socket table too, as another process may now hold one.
+   */
   async #isInUse(): Promise<boolean> {
     if (this.#paths.length === 0 || this.#closed) return false;
     if (this.#proxy.sessions.some(({ keeping }) => keeping === 'kept')) return true;

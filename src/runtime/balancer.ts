@@ -26,7 +26,7 @@ import { shortcomings } from './shortcomings.ts';
 import { StateDir } from './state/directory.ts';
 import { SavedState } from './state/saved-state.ts';
 
-/** The rest of `timeouts.shutdown` is for closing everything else. */
+/** The part of `timeouts.shutdown` that open connections get. The rest is for closing everything else. */
 const SHUTDOWN_GRACE_SHARE = 0.85;
 const TONES = { info: 'info', warn: 'warn', error: 'bad' } as const;
 
@@ -43,11 +43,11 @@ export interface BalancerOptions {
   readonly onClosed?: () => void;
   /** For `Status.flags`. */
   readonly flags?: Record<string, unknown>;
-  /** From systemd. */
+  /** The listening sockets that systemd passed in. */
   readonly activated?: SharedSocket[];
   /** The config's state directory, if the caller has used it already. */
   readonly stateDir?: StateDir | undefined;
-  /** How the paths start of the sockets on which it meets its predecessors and successors. */
+  /** The path prefix of the Unix sockets through which apilb processes find each other for a takeover. */
   readonly takeoverPrefix?: string | undefined;
   readonly replace?: Replace | undefined;
   readonly liveness?: Endpoint | undefined;
@@ -68,7 +68,7 @@ export class Balancer {
   readonly #coordinator: Coordinator;
   readonly #dir: StateDir | undefined;
   readonly #saved: SavedState | undefined;
-  /** Starting, reloads and changes of phase take turns, and closing waits for them. */
+  /** Runs the start, reloads, changes of phase and the close one at a time. */
   readonly #turns = new Turns();
   /** Unset until a config has asked for `clientAddress: keep`. */
   #keeper: AddressKeeper | undefined;
@@ -313,7 +313,7 @@ export class Balancer {
     });
   }
 
-  /** Once it is stopping, the state directory is the next process's. */
+  /** Ends expired drains and saves state. A process that is stopping leaves the state directory to its successor. */
   #keepState(): void {
     const { accepting, phase } = this.#coordinator;
     if (phase === 'stopping') return;
@@ -321,11 +321,11 @@ export class Balancer {
     this.#saved?.review({ accepts: accepting, allPorts: phase === 'serving' });
   }
 
-  /** Does what the present phase calls for. */
+  /** After a change of phase, claims the control socket and, if it now serves, says so. */
   async #settle(): Promise<void> {
     const { phase } = this.#coordinator;
     if (phase === 'stopping') return;
-    // One that has taken over, and still waits for another program's port, answers commands in place of its standby.
+    // A process that has taken over gets the control socket even while it still waits for another program's port.
     const { standbys, handingOver } = this.#coordinator.status;
     const hasTakenOver = phase === 'waiting' && standbys.length + handingOver.length > 0;
     await this.#control.claim(phase === 'serving' || hasTakenOver);

@@ -23,7 +23,7 @@ async function fingerprint(path: string): Promise<string | undefined> {
 export class ConfigFiles {
   #seen = new Map<string, string | undefined>();
 
-  /** Runs `load` and notes what it reads, even if it fails: the remedy will be an edit to one of those. */
+  /** Runs `load` and notes which files it reads, even if it fails, so that an edit which fixes one causes a reload. */
   async track<Loaded>(load: (beforeRead: BeforeRead) => Promise<Loaded>): Promise<Loaded> {
     const seen = new Map<string, string | undefined>();
     try {
@@ -35,7 +35,7 @@ export class ConfigFiles {
     }
   }
 
-  /** Calls `onChange` each time that one has changed and all have then stood still for a second. */
+  /** Calls `onChange` each time that a file has changed, once none has changed for a second. */
   watch(clock: Clock, onChange: () => void): Timer {
     let changedAt: number | undefined;
     let timer: Timer | undefined;

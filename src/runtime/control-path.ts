@@ -6,7 +6,7 @@ import type { PreparedChange } from '../base/change.ts';
 import { errorMessage } from '../base/errors.ts';
 import { giveToOwner, type StateDir } from './state/directory.ts';
 
-/** Keeps the control socket with the process that serves. Another has it only while it is free. */
+/** Keeps the control socket with the process that serves. Any other process opens it only if nobody has it. */
 export class ControlPath {
   readonly #socket: ControlSocket;
   readonly #dir: StateDir | undefined;

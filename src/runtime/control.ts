@@ -60,7 +60,9 @@ export function adminListens({ listen, monitors }: Config['admin'], server: Admi
   });
 }
 
-/** A port that answers `/livez`, and that no other process ever answers for. */
+/**
+ * The port for the kubelet's liveness probe. It is never shared, so a standby can't answer for a process that hangs.
+ */
 export function livenessListen(listen: Endpoint, server: AdminServer): Listen {
   const role = { admin: false, monitors: [{ listen, path: '/livez' }] };
   return {

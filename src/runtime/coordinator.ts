@@ -27,9 +27,9 @@ import type { Revision } from './revision.ts';
 import type { Services } from './services.ts';
 import type { StateDir } from './state/directory.ts';
 
-/** How a process that was told to take over goes about it. */
+/** The options of `--replace`, or of HAProxy's `-sf` and `-st`. */
 export interface Replace {
-  /** Which ports to wait for, if whoever has them can't hand them over. */
+  /** Which busy ports to wait for, when the process that holds them can't hand them over. */
   readonly mayWait: MayWait;
   /** Take over even if that closes an address that clients are using, as a reload would. */
   readonly asReload: boolean;
@@ -42,13 +42,13 @@ export interface CoordinatorOptions {
   readonly replace: Replace | undefined;
   /** For the log and the page's events. */
   readonly report: (level: Level, text: string) => void;
-  /** It has started to accept, and has closed those of these sockets that its config lacks. */
+  /** Called once it accepts clients. It has then closed those of the predecessor's `sockets` that its config lacks. */
   readonly tookOver: (sockets: readonly SharedSocket[]) => Promise<void>;
   /** Its phase, or the reason for it, has changed. */
   readonly onChange: () => void;
 }
 
-/** Runs the life cycle: tells it what happens, and carries out what it decides. */
+/** Runs the state machine of lifecycle.ts: feeds it events, and carries out the actions that it returns. */
 export class Coordinator {
   readonly startedAt = new Date().toISOString();
   readonly #id = `${Date.now().toString(36)}${randomBytes(3).toString('hex')}`;
@@ -58,11 +58,14 @@ export class Coordinator {
   #exchange: Exchange | undefined;
   #socketDir: StateDir | undefined;
   #config: Pick<Presence, 'build'> & Pick<View, 'refusal'> = { build: '', refusal: undefined };
-  /** It is looked up once for each config and set of sockets: a pause in the clients' traffic mustn't clear it. */
+  /**
+   * Addresses that the serving process's clients use and this config lacks. They are looked up once for each config
+   * and set of sockets, so that a pause in traffic doesn't let this process take over.
+   */
   #unserved = { key: '', addresses: [] as string[] };
   #looked = true;
   #reviewDue = false;
-  /** Settles `start`. No review runs until there is one. */
+  /** Settles the promise of `start`. No review runs before `start` is called. */
   #start: { resolve(): void; reject(error: unknown): void } | undefined;
   #onStopped: (() => void) | undefined;
 
@@ -96,7 +99,7 @@ export class Coordinator {
     this.notify({ type: 'reloaded' });
   }
 
-  /** Looks for other processes at `prefix`. If the disk hangs, it resolves and meets them later. */
+  /** Connects to the other processes at `prefix`. If the disk hangs, it resolves anyway and connects later. */
   async meetPeers(handover: Handover, dir: StateDir, prefix: string): Promise<void> {
     const { Exchange } = await import('./handover/exchange.ts');
     const notify = (event?: Event): void => this.notify(event);
@@ -125,12 +128,12 @@ export class Coordinator {
     });
   }
 
-  /** With no event, something that a review looks at has changed. */
+  /** Feeds in `event`, if there is one, and schedules a review: a new decision on which process should serve. */
   notify(event?: Event): void {
     if (event) this.#step(event);
     if (this.#reviewDue || !this.#start) return;
     this.#reviewDue = true;
-    // Never inside one of the engine's callbacks, where a link can't be frozen.
+    // Deferred because the caller may be one of the engine's callbacks, inside which a link can't be frozen.
     setImmediate(() => void this.#turns.take(() => this.#review()));
   }
 
@@ -144,7 +147,7 @@ export class Coordinator {
     await this.#socketDir?.withSockets(async () => this.#exchange?.removeSocket());
   }
 
-  /** Gives the actions that are left to carry out, which only a review has. */
+  /** Applies an event and logs its reports. Gives the other actions, which only a `review` event has. */
   #step(event: Event): Exclude<Action, { type: 'report' }>[] {
     const before = this.#state;
     const [state, ...actions] = step(before, event);

@@ -4,7 +4,7 @@
 import type { Presence } from './handover/messages.ts';
 import { objection, STILL_PROBING, withCrash, type Fitness } from './objection.ts';
 
-/** The longest that a start waits for first probes. After that it waits for them as a standby. */
+/** The longest that a start waits for its first probes. After that it is reported as a standby, and goes on waiting. */
 const JOIN_MS = 10_000;
 /** A stop gives up on a handover that has made no progress for this long. */
 export const STALLED_MS = 10_000;
@@ -17,7 +17,7 @@ export interface State {
   readonly phase: Phase;
   /** Whether it takes new clients. One that is stopping does until a successor has started to. */
   readonly accepting: boolean;
-  /** See `Presence`, for these three. */
+  /** `priority`, `reason` and `crashes` are announced to peers. handover/messages.ts describes them. */
   readonly priority: number;
   readonly reason: string | null;
   readonly crashes: Presence['crashes'];
@@ -32,7 +32,9 @@ export interface State {
 export interface PeerView {
   readonly presence: Presence;
   readonly responsive: boolean;
-  /** It is waiting for one of our sockets, and takes its copy in a moment. Until then ours may be the last. */
+  /**
+   * It is waiting for a port of ours, and hasn't yet taken its copy of the socket. Closing ours could close the port.
+   */
   readonly needsOurSockets: boolean;
   /** We hold connections of a service that it has. */
   readonly canTakeOurs: boolean;
@@ -45,19 +47,19 @@ export interface View extends Fitness {
   readonly peers: readonly PeerView[];
   /** `--replace`. Without it, another process on the state directory is an error. */
   readonly replace: boolean;
-  /** False until it has been able to look for peers. */
+  /** False until it has searched the state directory for peers, which a hung disk can delay. */
   readonly looked: boolean;
   /** A peer has connected, and has yet to announce itself. */
   readonly expecting: boolean;
   /** Connections that it has agreed to take are still on their way. */
   readonly receiving: boolean;
-  /** An address of `listen` is another program's. */
+  /** Another program holds an address of `listen`. */
   readonly blocked: boolean;
 }
 
 export type Event =
   | { readonly type: 'review'; readonly view: View }
-  /** These two are the outcomes of a `listen` by a process that wasn't accepting. */
+  /** This and `listen-failed` report how a `listen` action ended. */
   | { readonly type: 'listening'; readonly view: View }
   | { readonly type: 'listen-failed'; readonly reason: string }
   /** It has been offered connections that it has no room for. */
@@ -72,9 +74,11 @@ export type Event =
   | { readonly type: 'give-up' };
 
 export type Action =
-  /** `waitFor`: which of the addresses that can't be bound yet to go on without. */
+  /** `waitFor` says which addresses may fail to bind and be retried later. Any other failure fails the action. */
   | { readonly type: 'listen'; readonly waitFor: 'none' | 'expected' | 'any' }
-  /** Stop accepting. `first`: it was accepting until now, so the successor is told what it knows. */
+  /**
+   * Stop accepting. With `first`, it was accepting until now, so it sends the successor what it knows of the masters.
+   */
   | { readonly type: 'stand-by'; readonly successor: string; readonly first: boolean }
   | { readonly type: 'give'; readonly successor: string }
   | { readonly type: 'refuse-to-start'; readonly text: string }
@@ -191,7 +195,7 @@ function review(before: State, view: View): Step {
 
 function reviewStop(state: State, view: View): Step {
   const successor = successorAmong(betterThan(state, view));
-  // One that serves and has gone quiet may only be short of CPU.
+  // A peer that serves still counts if it has gone quiet, since it may only be short of CPU.
   const candidates = view.peers.filter(
     ({ presence, responsive }) => !presence.stopping && (responsive || presence.serving),
   );
@@ -217,7 +221,7 @@ function listening(state: State, view: View): Step {
       next,
       report('warn', `took over, because ${nameOf(presence)} ${responsive ? 'is stopping' : 'has hung'}`),
     ];
-  // A process that the kubelet or systemd has restarted learns here why it was.
+  // A process that the kubelet or systemd has restarted logs the crashes that its standby saw.
   const crashes = presence.crashes
     .filter(({ id }) => !state.crashes.some((own) => own.id === id))
     .map(({ at }) =>
@@ -241,7 +245,7 @@ function handOver(
   return [{ ...next, moved: 0 }, ...news, ...done, standBy];
 }
 
-/** Every release must rank processes alike. */
+/** Every release must keep this order, or two of them could each leave the traffic to the other. */
 function outranks(a: Presence, b: Presence): boolean {
   if (a.stopping !== b.stopping) return b.stopping;
   return a.priority === b.priority ? a.id > b.id : a.priority > b.priority;

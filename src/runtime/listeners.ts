@@ -18,7 +18,7 @@ import {
 
 /** How often a port that another process is about to release is tried. */
 const RETRY_MS = 10;
-/** How often every socket is made to listen again, and the other missing ones are tried. */
+/** How often a listener that has stopped is restarted, and other missing ports are tried. */
 const CHECK_MS = 500;
 
 /** Whether to wait for an address whose bind failed with this code, and not give up. */
@@ -36,7 +36,9 @@ export interface ListenersOptions {
   readonly onOpened: () => void;
 }
 
-/** A standby holds copies of the serving process's sockets, and doesn't try to bind their addresses itself. */
+/**
+ * `idle` opens nothing. A list means a standby: it is the serving process's sockets, whose addresses it doesn't bind.
+ */
 type Role = 'idle' | 'serving' | readonly SharedSocket[];
 
 const isClash = (error: unknown): boolean => error instanceof Error && 'isClash' in error;
@@ -47,14 +49,16 @@ const isSame = (a: SharedSocket, b: SharedSocket): boolean => a.host === b.host 
  * ports, which keep those open if they die. Its ports change together or not at all.
  */
 export class Listeners {
-  /** Changes whenever its ports or its orphans do. */
+  /** Increases whenever the ports or `#orphans` change, so that peers are sent the sockets again. */
   revision = 0;
   readonly #options: ListenersOptions;
   readonly #turns = new Turns();
   readonly #ports = new Set<Port>();
-  /** By the peer that sent them. */
+  /** Copies of other processes' listening sockets, by the peer that sent them. */
   readonly #copies = new Map<object, readonly SharedSocket[]>();
-  /** Copies that their peer no longer has. They are kept, and passed on, until some process is known to serve. */
+  /**
+   * Copies whose peer has closed them or died. They keep the port open, and are passed on, until some process serves.
+   */
   #orphans: SharedSocket[] = [];
   #listens: readonly Listen[] = [];
   #role: Role = 'idle';
@@ -84,7 +88,7 @@ export class Listeners {
     return this.#role === 'serving' ? [...this.#missing.keys()] : [];
   }
 
-  /** Those of `missing` that another process holds, and that it hopes to get. */
+  /** Those of `missing` that another process holds and may release. The control plane's ports don't count. */
   get taken(): Bind[] {
     const isTaken = (error: unknown): boolean => errorCode(error) === 'EADDRINUSE' && !isClash(error);
     return this.missing.filter((bind) => !bind.private && isTaken(this.#missing.get(bind)));
@@ -99,7 +103,10 @@ export class Listeners {
       : undefined;
   }
 
-  /** What a peer is sent copies of. One that is waiting for the port of a process that hangs gets our copy of that. */
+  /**
+   * The sockets to send a peer: this process's own, its orphans, and its copy of any port that the peer is waiting
+   * for, whose owner may have hung.
+   */
   offeredTo(waitingFor: readonly Address[]): SharedSocket[] {
     const own = this.ports.filter(({ bind }) => !bind.private).map(({ socket }) => socket);
     const isWanted = (copy: SharedSocket): boolean => waitingFor.some((address) => fits(address, copy));
@@ -150,7 +157,7 @@ export class Listeners {
     });
   }
 
-  /** Changes role, unless the peer to stand by for has gone by the time that it is this change's turn. */
+  /** Queues a change of role. `roleNow` gives undefined if the peer to stand by for has gone meanwhile. */
   #take(roleNow: () => Role | undefined, mayWait?: MayWait): Promise<void> {
     return this.#turns.take(async () => {
       const [role, spent] = [roleNow(), this.#orphans];
@@ -239,7 +246,7 @@ export class Listeners {
     this.revision++;
   }
 
-  /** Also undoes what another process, or an error, has done to a socket. */
+  /** Retries the missing binds, and makes each port listen again if another process or an error has stopped it. */
   async #refresh(): Promise<void> {
     const { clock, logger, onOpened } = this.#options;
     if (this.#closed) return;

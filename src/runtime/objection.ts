@@ -1,4 +1,4 @@
-// Why a process should leave the traffic with the one that has it.
+// Reasons why a new process should not take the traffic from the one that is serving.
 import type { Presence } from './handover/messages.ts';
 
 /** This many crashes in this time keep a successor from taking the traffic again. */

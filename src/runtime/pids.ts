@@ -16,13 +16,13 @@ export interface PidFlags {
 export class Pids {
   readonly #file: string | undefined;
   readonly #logger: Logger;
-  /** They get HAProxy's signals, because they may be HAProxy. */
+  /** The processes to stop. They get HAProxy's own stop signals, because they may be HAProxy. */
   readonly #predecessors: (readonly [number, string])[];
 
   constructor({ pidFile, finish = [], terminate = [] }: PidFlags, logger: Logger) {
     this.#file = pidFile;
     this.#logger = logger;
-    // kind's `-sf 7` names one of this process's own threads.
+    // kind's command line has `-sf 7`, and in its container 7 is one of this process's own threads.
     const isOurs = (pid: number): boolean => pid === process.pid || existsSync(`/proc/self/task/${pid}`);
     this.#predecessors = [
       ...finish.map((pid) => [pid, 'SIGUSR1'] as const),
@@ -53,7 +53,7 @@ export class Pids {
     }
   }
 
-  /** Leaves a successor's pid alone. */
+  /** Removes the pid file, unless a successor has written its own pid there. */
   async remove(): Promise<void> {
     try {
       if (this.#file !== undefined && Number(await readFile(this.#file, 'utf8')) === process.pid)

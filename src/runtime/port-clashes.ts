@@ -47,8 +47,9 @@ async function certificateAt({ host, port }: Endpoint): Promise<Partial<PeerCert
 }
 
 /**
- * A balancer shows the same certificates as the apiservers behind it, and a pod can't see other processes, so
- * most of the evidence is which sockets there are. `masters` are those on this host with no socket but `holder`.
+ * Works out whether `holder`, the listener on a wanted port, belongs to the control plane. A balancer shows the same
+ * certificates as the apiservers behind it, and in a pod `program` is unknown, so this goes mostly by which sockets
+ * exist. `masters` are this host's masters that listen nowhere else.
  */
 async function identify(
   holder: Endpoint,
@@ -71,12 +72,12 @@ async function identify(
   return master && subjectaltname.split(', ').includes(`IP Address:${master.host}`) ? apiserver : undefined;
 }
 
-/** The addresses that belong to the node's own control plane. They are remembered over a reboot, when they are free. */
+/** The addresses that the node's own control plane uses. They are stored, since just after a reboot they look free. */
 export class PortClashes {
   readonly #clock: Clock;
   readonly #members: () => readonly Member[];
   readonly #file: StateFile<{ addresses: Record<string, Clash> }> | undefined;
-  /** These two are by address. */
+  /** This and `#examinedAt` are keyed by `host:port`. */
   readonly #clashes = new Map<string, Clash>();
   readonly #examinedAt = new Map<string, number>();
   /** The program of the socket that was examined last, since finding it means reading all of /proc. */
@@ -137,7 +138,7 @@ export class PortClashes {
     if (holder) {
       const masters = local.filter((master) => !isElsewhere(master));
       const clash = await identify(holder.local, await this.#programOf(holder), masters);
-      // An owner that is starting or stopping may not be recognisable, and is still the owner.
+      // A known clash is kept if the owner isn't recognised this time, since it may be starting or stopping.
       if (clash) return this.#set(address, clash);
     }
     if (local.some((master) => master.name === known?.master && isElsewhere(master)))

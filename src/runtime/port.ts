@@ -38,7 +38,7 @@ export interface Listen extends Endpoint {
 /** One socket to open. `localhost` needs two. */
 export interface Bind extends Listen {
   readonly ipv6Only: boolean;
-  /** The half of `localhost` that a host may lack. */
+  /** Its failure is ignored if the host lacks the address. Set on the second address of `localhost`. */
   readonly optional: boolean;
 }
 
@@ -94,7 +94,7 @@ export class Port {
   bind: Bind;
   readonly #activated: boolean;
   #number = 0;
-  /** For an HTTP port it only holds the socket, and the stream engine has none. */
+  /** For an HTTP port it only keeps the socket shareable, and `#server` accepts. The stream engine then has none. */
   #listener: Listener | undefined;
   #server: { close(): void } | undefined;
   #refusing = false;

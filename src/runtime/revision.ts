@@ -16,7 +16,9 @@ export interface Revision {
   readonly fallback?: { readonly savedAt: string; readonly error: string };
 }
 
-/** The same on every node, so that where the file is and which addresses the host has make no difference. */
+/**
+ * Configs are hashed as if on this node, so that a file's folder and a host's loopback address don't change the hash.
+ */
 const USUAL_NODE = { folder: '/etc/apilb', loopback: '127.0.0.1', mayBeEmpty: true, locate: () => undefined };
 
 function meaningOf(value: unknown): unknown {
@@ -30,7 +32,7 @@ function meaningOf(value: unknown): unknown {
   }
 }
 
-/** A digest of what a config says, and not of how: format, order of keys, units and stated defaults don't count. */
+/** A digest of what a config means. Its format, order of keys, units and explicit defaults make no difference. */
 export function hashConfig(value: unknown): string {
   const text = JSON.stringify(meaningOf(value), (key, each: unknown) => {
     if (key === 'maxConnectionsIsDefault') return undefined;

@@ -44,12 +44,12 @@ export class Service {
   readonly proxy: Proxy;
   readonly #options: ServiceOptions;
   readonly #credentials: Credentials;
-  /** The services that have this one's masters, each with its own port. */
+  /** The services that inherit this one's masters, each with the `backendPort` that it reaches them on. */
   readonly #inheritingServices = new Map<Service, number>();
   #config: ServiceConfig;
   #discovery: Discovery | undefined;
   #members: readonly Member[] = [];
-  /** Kept so that a reload doesn't repeat the warning. */
+  /** The last warning that `maxConnections` was lowered, so that a reload doesn't repeat it. */
   #lowering = '';
 
   constructor(name: string, config: Config, options: ServiceOptions) {
@@ -173,7 +173,10 @@ export class Service {
     return config.services.find(({ name }) => name === this.name);
   }
 
-  /** Two apiservers on one host are one master on any other port. */
+  /**
+   * Takes the default service's masters, on `port`. Two that share an address become one, as only their ports
+   * differed.
+   */
   #inherit(members: readonly Member[], port: number): void {
     const seen = new Set<string>();
     const distinct = members.filter(({ addresses }) => {

@@ -20,7 +20,7 @@ export type Snapshot = Readonly<Record<string, ReturnType<Pool['snapshot']>>>;
 /** Of the connections that the process can hold, the part that only the default service may use. */
 const DEFAULT_SERVICE_SHARE = 0.1;
 
-/** A drain ends by the wall clock, which can jump, so it is looked at this often. */
+/** A drain's end is in wall-clock time, which can jump, so it is checked at least this often. */
 const DRAIN_CHECK_MS = 10_000;
 
 export interface ServicesOptions {
@@ -143,7 +143,7 @@ export class Services {
     this.#options.onChange();
   }
 
-  /** Lifts the drains whose time is up, and comes back for the others. Call it when one may have changed. */
+  /** Ends the drains whose time is up, and sets a timer for the next. Call it whenever a drain may have changed. */
   endDrains(): void {
     const { clock, logger, admin, onChange } = this.#options;
     const now = Date.now();

@@ -12,7 +12,7 @@ interface StartOptions {
   readonly activated?: readonly SharedSocket[];
 }
 
-/** What the engine or the start line keeps a config from having. `listens` are all its addresses. */
+/** Warnings about features that this engine or these flags can't provide. `listens` are all the config's addresses. */
 export function* shortcomings(
   config: Config,
   listens: Config['listen'],

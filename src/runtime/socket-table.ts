@@ -35,7 +35,7 @@ export async function socketsOn(ports: readonly number[], onlyListening = false)
     try {
       file = await open(table);
       for await (const line of file.readLines()) {
-        // The listening sockets come first.
+        // The kernel lists the listening sockets (state 0A) first, after a heading that has `st`.
         if (onlyListening && !/ (0A|st) /.test(line)) break;
         if (!marks.some((mark) => line.includes(mark))) continue;
         const [, local = '', remote = '', state = '', , , , , , inode = ''] = line.trim().split(/\s+/);

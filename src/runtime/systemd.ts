@@ -13,7 +13,7 @@ export function activatedSockets(logger: Logger): SharedSocket[] {
   const sockets: SharedSocket[] = [];
   for (let fd = FIRST_LISTEN_FD; fd < FIRST_LISTEN_FD + count; fd++) {
     try {
-      // This Socket only asks for the address. It never reads, and is never closed.
+      // This Socket is only a way to call getsockname. It is never closed, since that would close the descriptor.
       const { address, port } = new Socket({
         fd,
         readable: false,

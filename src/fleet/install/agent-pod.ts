@@ -21,8 +21,9 @@ const PATH = 'PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'
 const GRACE_SECONDS = 1800;
 
 /**
- * Its arguments are the program and that program's own. It reads a line with the archive's size and the config,
- * and then the archive. From there on it needs no connection, since an install restarts the kubelet that carries it.
+ * The pod's script. Its arguments are the program and that program's own. It reads a line with the archive's size and
+ * the config, and then the archive. After that it needs no connection, which matters because an install restarts the
+ * kubelet that the connection goes through.
  */
 const SCRIPT = `program=$1 stage=${STAGE}; shift
 trap 'exit ${NOT_BEGUN}' EXIT TERM

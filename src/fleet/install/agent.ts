@@ -10,11 +10,11 @@ import { agentName, agentPod, HAS_PROGRAM, LACKS_PROGRAM, NOT_BEGUN } from './ag
 import { deletePod, type Lease } from './lease.ts';
 
 const POLL_MS = 500;
-/** An install has a few waits, and as many again to undo itself. */
+/** An install may take this many times `waitMs`: it has a few waits, and as many again to undo itself. */
 const WAITS = 8;
 const MAX_LOG_BYTES = 64 * 1024;
 
-/** How the node's own commands say so. */
+/** What `apilb install` and `uninstall` print on a node that needs no change. */
 export const NOTHING_TO_CHANGE = 'Nothing to change.';
 
 export interface Errand {
@@ -37,9 +37,9 @@ export type Outcome =
 export interface Run {
   readonly api: Api;
   readonly lease: Lease;
-  /** For each wait. */
+  /** The limit on each wait, not on the whole run. */
   readonly waitMs: number;
-  /** No command begins after this. One that has begun is seen to its end. */
+  /** No command begins after this. One that has begun is still waited for. */
   readonly interrupted: AbortSignal;
 }
 
@@ -57,7 +57,7 @@ class Agent {
     this.#name = agentName(errand.node, run.lease.run);
   }
 
-  /** It rejects only while the node is untouched. */
+  /** It rejects only if the command never began. Any later failure is an outcome. */
   async carryOut(): Promise<Outcome> {
     const { archive, program, optional } = this.#errand;
     const lacksProgram = await this.#started();
@@ -69,13 +69,18 @@ class Agent {
     return this.#outcome();
   }
 
-  /** Hanging up any sooner would lose what is still on its way. If deleting fails, the lease's release tries again. */
+  /**
+   * The stream is closed only now, or input still in transit would be lost. If the delete fails, the lease's release
+   * retries it.
+   */
   async remove(): Promise<void> {
     this.#stream?.close();
     await deletePod(this.#run.api, this.#name, this.#busy).catch(() => undefined);
   }
 
-  /** The pod begins when it has the last byte of this. */
+  /**
+   * Sends the config and any archive to the pod's standard input. The command begins once the pod has the last byte.
+   */
   async #brief(file: string | undefined): Promise<void> {
     const { api, waitMs, interrupted } = this.#run;
     const { config = '' } = this.#errand;
@@ -130,7 +135,7 @@ class Agent {
     return unknown(`Its kubelet reported no end in ${formatDuration(limitMs)}`);
   }
 
-  /** Gives whether the node lacks the program. */
+  /** Waits for the pod's first line of output, and gives whether the node lacks the program. */
   async #started(): Promise<boolean> {
     const { waitMs, interrupted } = this.#run;
     let why = 'its kubelet never started it';
@@ -160,7 +165,7 @@ class Agent {
   }
 }
 
-/** It rejects only if the cluster won't have the pod, which would be so for every node. */
+/** It rejects only if the cluster refuses to create the pod, which it would for every node. */
 export async function runErrand(run: Run, errand: Errand): Promise<Outcome> {
   const { node, image, program, args } = errand;
   const agent = new Agent(run, errand);

@@ -46,7 +46,7 @@ function fromOwn(scratch: string): Promise<Archive> {
   }
   const file = join(scratch, 'own.tgz');
   const parts = ARCHIVE_PARTS.map((part) => `./${part}`);
-  // Only once a node asks for it: one that has this version doesn't.
+  // Packed only when first needed, since a node that has this version isn't sent it.
   let packed: Promise<string> | undefined;
   return archiveIn(
     folder,
@@ -54,7 +54,7 @@ function fromOwn(scratch: string): Promise<Archive> {
   );
 }
 
-/** By platform. */
+/** Gives the archives by platform, such as linux/amd64. */
 export async function openArchives(paths: readonly string[], scratch: string): Promise<Map<string, Archive>> {
   const opening = paths.length > 0 ? paths.map((path) => fromFile(path, scratch)) : [fromOwn(scratch)];
   const archives = new Map<string, Archive>();

@@ -28,9 +28,9 @@ export interface ChangeOptions {
   readonly waitMs: number;
   readonly agentImage: string | undefined;
   readonly dryRun: boolean;
-  /** After it, no further node is begun. */
+  /** The first Ctrl-C: no further node is begun. */
   readonly interrupted: AbortSignal;
-  /** After it, those that have begun aren't waited for either. */
+  /** The second Ctrl-C: nodes that have begun aren't waited for either. */
   readonly abandoned: AbortSignal;
 }
 
@@ -118,7 +118,9 @@ async function carryOut(
   }
 }
 
-/** What was asked of a node and what it then ran. While neither changes, there is no need to visit it. */
+/**
+ * A digest of the command and of the pod and config that it led to. A node whose annotation still matches is skipped.
+ */
 function fingerprint({ program, args, config }: Task, { node, status }: Answered): string {
   const asked = [program, args.filter((arg) => !arg.startsWith('--timeout=')), config];
   return digest(JSON.stringify([asked, node.pod?.manifestHash, status.configHash])).slice(0, 16);
@@ -136,7 +138,7 @@ function probeFloor(
   const present = status?.flags?.minProbeInterval;
   if (present === undefined)
     return (configuredMs ?? status?.probeIntervalMs ?? DEFAULT_INTERVAL_MS) < leastMs ? needed : undefined;
-  // A longer one may be the user's own choice.
+  // A longer interval is kept, since it may be the user's own choice.
   const presentMs = args.includes('--reset-flags') ? 0 : (parseDuration(present) ?? 0);
   return presentMs >= leastMs ? formatDuration(presentMs) : needed;
 }
@@ -145,7 +147,7 @@ function probeFloor(
 export async function install(fleet: Fleet, options: InstallOptions): Promise<boolean> {
   const { api, selector, say } = fleet;
   const { config: file, backend, only } = options;
-  // A mistake in the config needs no node to find it.
+  // The config is validated here, so that a mistake is reported before any node is touched.
   const given =
     (file ?? backend) && (await loadConfig({ config: file, backend, only, api: options.api })).config;
   const config = file === undefined ? undefined : await readConfigFile(file);
@@ -195,7 +197,10 @@ export async function install(fleet: Fleet, options: InstallOptions): Promise<bo
   const current = readings.length - tasks.length - skipped.length;
   if (current > 0) say(`Up to date already: ${count(current, 'node')}.`);
 
-  /** The node's own install has checked it from within. This does so from outside, as `fleet status` will. */
+  /**
+   * Waits until the node's balancer answers through the cluster, as it must for `fleet status`, and then annotates
+   * the node.
+   */
   async function confirm(task: Task): Promise<void> {
     for (const end = performance.now() + options.waitMs; ; await sleep(POLL_MS)) {
       const node = { ...task.node, pod: (await listPods(api, task.node.name)).get(task.node.name) };
@@ -225,7 +230,7 @@ export async function uninstall(fleet: Fleet, options: ChangeOptions): Promise<b
       node,
       program: INSTALLED_PROGRAM,
       args: ['uninstall', ...options.args],
-      // Only the annotation is left, if the node has finished a run that was killed.
+      // A node may have only the annotation left, if it finished an uninstall after the fleet command was killed.
       optional: !node.pod && !status,
     }));
   const confirm = ({ node }: Task): Promise<void> => annotate(api, node, null);

@@ -1,5 +1,6 @@
-// One run at a time, and no pod that outlives its run. The lease is a Job that starts nothing and owns the run's
-// pods. The run keeps putting its deadline off. If the run dies, the deadline passes, and the cluster deletes all.
+// Allows one fleet install or uninstall at a time, and leaves no pod behind. The lease is a Job that starts nothing
+// and owns the run's pods. The run keeps extending the Job's deadline. If the run dies, the deadline passes, and the
+// cluster deletes the Job and the pods.
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Api, type Metadata, NAMESPACE, PODS, unless } from '../api.ts';

@@ -3,15 +3,18 @@ import { count } from '../../admin/format.ts';
 import { listMisses, type Miss, nameNodes } from '../groups.ts';
 import { type Errand, NOTHING_TO_CHANGE, type Outcome } from './agent.ts';
 
-/** If this many nodes in a row are out of reach before any has worked, the fault isn't theirs. */
+/**
+ * If this many nodes are out of reach before any has succeeded, the cause is likely common to all, so the rollout
+ * stops.
+ */
 const MAX_FALSE_STARTS = 3;
 
 export interface Progress {
   readonly done: number;
-  /** Out of reach, and as they were. */
+  /** Nodes that couldn't be reached, and are unchanged. */
   readonly missed: Miss[];
   readonly failed: number;
-  /** Never tried, because it stopped. */
+  /** How many were never tried, because the rollout stopped. */
   readonly left: number;
 }
 
@@ -66,7 +69,7 @@ export async function rollOut(errands: readonly Errand[], options: RolloutOption
     if (done === 0 && missed.length >= MAX_FALSE_STARTS) break;
     const some = nextBatch(queue, batch, done > 0);
     say(`Working on ${nameNodes(some.map(({ node }) => node.name))}`);
-    // The others of a batch are seen to their end, even if one of them throws.
+    // Wait for the whole batch, even if one node throws.
     for (const result of await Promise.allSettled(some.map(take)))
       if (result.status === 'rejected') throw result.reason;
   }

@@ -1,4 +1,4 @@
-// What already balances on this node.
+// Finds the apilb, HAProxy or nginx static pod that is already on this node.
 import { statSync } from 'node:fs';
 import { join, posix } from 'node:path';
 import type { Endpoint } from '../../base/endpoint.ts';
@@ -19,9 +19,9 @@ export interface Manifest {
 
 /** An HAProxy or nginx pod. */
 export interface Proxy extends Manifest {
-  /** On the node. */
+  /** The path of its config file on the node. */
   readonly config: string;
-  /** Of all its sections. */
+  /** The addresses that all of its sections listen on. */
   readonly listen: readonly Endpoint[];
 }
 

@@ -16,7 +16,7 @@ export interface CrioConfig {
   readonly pinnedImages: string[];
 }
 
-/** Its socket also answers HTTP, with the config in force: TOML in which each value is one line that is also JSON. */
+/** Asks CRI-O for its config, over HTTP on its socket. The answer is TOML in which each value also parses as JSON. */
 export async function askCrio(socket: string): Promise<CrioConfig> {
   try {
     const request = { path: '/config', maxBodyBytes: 2 ** 20 };

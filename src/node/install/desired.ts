@@ -34,11 +34,11 @@ export interface InstallFlags extends ManifestFlags {
 export interface Desired extends ConfigChoice {
   readonly flags: ManifestFlags;
   readonly settings: PodSettings;
-  /** Of the default service. */
+  /** The default service's addresses. */
   readonly listen: readonly Endpoint[];
-  /** Unset for a systemd service. */
+  /** The path of the pod's manifest. Unset for a systemd service. */
   readonly manifest: string | undefined;
-  /** The pod whose port apilb takes. */
+  /** The HAProxy or nginx pod whose port apilb takes over. */
   readonly proxy: Proxy | undefined;
 }
 
@@ -81,7 +81,10 @@ function checkReplaces(proxy: Proxy, listen: readonly Endpoint[], command: reado
   );
 }
 
-/** Install asks the balancer through the state directory, which is also the only place where a pod can write. */
+/**
+ * Refuses a socket or cache outside the state directory. Install looks for the socket there, and a pod can write
+ * nowhere else.
+ */
 function checkStatePaths({ admin, discovery }: Config, stateDir: string, systemd: boolean): void {
   const refuse = (key: string): ConfigError =>
     new ConfigError(
@@ -135,13 +138,14 @@ export async function findDesired(
   );
   const earlier = systemd ? flagsOfUnit() : own ? flagsOfPod(own.pod) : inherited && flagsOfProxy(inherited);
   const kept = given.resetFlags ? { name: earlier?.name, stateDir: earlier?.stateDir } : { ...earlier };
-  // Without a record, a lone process is what an earlier release printed, and nobody's choice.
+  // With no install record, the pod came from `apilb manifest`. Its lack of a standby was no choice, so the default
+  // applies.
   if (!record && !kept.standby) delete kept.standby;
   if (given.master !== undefined && given.master !== kept.master) delete kept.listen;
   if (given.name !== undefined && given.name !== kept.name) delete kept.livenessListen;
   const flags = { image, ...kept, ...given };
 
-  // Whether --intercept has an address to listen on isn't known yet.
+  // --intercept is left out, since its check needs `listen`, which isn't final yet.
   const { configDir, configName, stateDir } = podSettings({ ...flags, intercept: undefined });
   if (earlier?.stateDir !== undefined && earlier.stateDir !== stateDir) {
     throw new ConfigError(
@@ -164,7 +168,8 @@ export async function findDesired(
   flags.master ??= isMaster;
   flags.standby ??= !systemd && given.master !== false && (isMaster || flags.master);
   if (flags.master && !flags.listen?.some((address) => !address.includes('='))) {
-    // A master takes users' traffic too, on the config's port. A proxy's file has said where already.
+    // A master takes users' traffic too, so loopback becomes a wildcard. An adopted proxy's addresses stay as they
+    // are.
     const opened = choice.config.listen.map(({ host, port }) =>
       formatEndpoint({
         host: inherited || !isLoopback(host) ? host : host === '::1' ? '::' : '0.0.0.0',

@@ -17,7 +17,7 @@ import type { Step } from './transaction.ts';
 
 export const UNITS_DIR = '/etc/systemd/system';
 
-/** The kubelet skips names that start with a dot, so it never runs a draft. */
+/** The temporary name for a file that is being written. It starts with a dot, so the kubelet never runs it as a pod. */
 export const draftOf = (path: string): string => join(dirname(path), `.${basename(path)}.apilb-draft`);
 
 /** Replaces a file atomically, through any symlink, and keeps its mode and owner. No content removes it. */
@@ -42,7 +42,10 @@ export async function putFile(
   }
 }
 
-/** No step, if the file is so already. `after` follows the change, and its undoing. */
+/**
+ * Writes or removes a file, or gives no step if nothing would change. `after` runs after the change and after its
+ * undo.
+ */
 export function fileStep(path: string, text: string | undefined, after?: () => unknown): Step[] {
   if (readIfThere(path) === text) return [];
   let before: Buffer | undefined;
@@ -114,7 +117,7 @@ export function folderStep(path: string): Step {
   return { title: `make ${path}`, apply: () => mkdirSync(path), undo: () => removeIfEmpty(path) };
 }
 
-/** systemd leaves a state directory as a link to the real one. */
+/** Also removes a symlink's target, since with DynamicUser systemd makes the state directory a link to the real one. */
 export function removeTree(path: string): void {
   for (const each of existsSync(path) ? [realpathSync(path), path] : [])
     rmSync(each, { recursive: true, force: true });

@@ -17,16 +17,18 @@ import { type Context, waitFor, waitUntilSteady } from './transaction.ts';
 
 const RUN_DIR = '/run/apilb-install';
 const LOG = join(RUN_DIR, 'holder.log');
-/** A copy of the config, beside it so that relative paths hold. The name also marks a process as a holder. */
+/** A copy of the config, in its folder so that relative paths work. A temporary balancer is recognised by this name. */
 const TRIAL_NAME = '.apilb-trial';
-/** How long processes must stay before they are trusted. A pod that is being replaced is gone by then. */
+/**
+ * How long the set of processes must stay the same to count as stable. A pod that is being replaced is gone by then.
+ */
 const SETTLE_MS = 3000;
-/** How long a master may take to give its first verdict. */
+/** How long the new config may go without a usable master before the install fails. It covers the first probes. */
 const VERDICT_MS = 10_000;
 /** As long as the pod and the unit allow a stop. */
 const STOP_MS = 600_000;
 
-/** Of the process that serves. */
+/** The status of the process that has the control socket, or undefined if none answers. */
 export async function statusAt(socket: string): Promise<Status | undefined> {
   try {
     const { body } = await requestOnce(
@@ -34,7 +36,7 @@ export async function statusAt(socket: string): Promise<Status | undefined> {
       { path: '/status', maxBodyBytes: 2 ** 26 },
       AbortSignal.timeout(5000),
     );
-    // The release that is being replaced may not list these.
+    // The first release, which an install may be replacing, has no `handingOver`.
     return { handingOver: [], ...(JSON.parse(body) as object) } as unknown as Status;
   } catch {
     return undefined;
@@ -47,14 +49,14 @@ export function whyNoMaster({ backends }: Status): string | undefined {
   return ['no master is usable', ...configured.map(({ name, reason }) => `${name}: ${reason}`)].join('\n  ');
 }
 
-/** Those of an install that was killed, too. */
+/** The running temporary balancers, including any that a killed install left behind. */
 export function holderPids(): number[] {
   return processes().flatMap(({ pid, args }) =>
     flagValue(args, '--config')?.endsWith(`/${TRIAL_NAME}`) ? pid : [],
   );
 }
 
-/** A holder passes on what it still has before it exits. */
+/** Stops them and waits. Each first hands its connections to the pod or the service. */
 export async function stopHolders(): Promise<void> {
   for (const pid of holderPids()) process.kill(pid, 'SIGTERM');
   await waitFor(
@@ -80,7 +82,9 @@ export class Holder {
     return join(dirname(this.#desired.file), TRIAL_NAME);
   }
 
-  /** When each process of the pod or the service started. */
+  /**
+   * The start times of the pod's or the service's processes. They serve as ids, since pids repeat across containers.
+   */
   async others(): Promise<string[]> {
     const status = await statusAt(this.#socket);
     const holders = holderPids();
@@ -107,7 +111,7 @@ export class Holder {
       if (!status) return `nothing answers at ${this.#socket}`;
       if (status.pid !== child.pid) {
         const reason = status.standbys.find(({ pid }) => pid === child.pid)?.reason;
-        // A pod that the kubelet has just restarted outranks it, and gives the connections back when it stops.
+        // A pod that the kubelet has just restarted takes over from it, and gives the connections back when it stops.
         if (reason?.endsWith(' has taken over')) return undefined;
         return reason && reason !== STILL_PROBING ? refusal(reason) : "it hasn't taken over";
       }
@@ -120,7 +124,7 @@ export class Holder {
     await waitFor('the new apilb', obstacle, timeoutMs, interrupted).finally(() => rmSync(this.#trial));
   }
 
-  /** Waits until `others` has been to the liking of `obstacle`, and the same, for a while. */
+  /** Waits until `obstacle` has found nothing wrong with `others`, and they have stayed the same, for `SETTLE_MS`. */
   async settle(
     what: string,
     obstacle: (others: string[]) => Promise<string | undefined> | string | undefined,

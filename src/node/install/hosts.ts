@@ -4,7 +4,9 @@ import { open } from 'node:fs/promises';
 
 const read = (file: string): string => (existsSync(file) ? readFileSync(file, 'latin1') : '');
 
-/** In place, since a pod may have mounted the file itself. It is never empty meanwhile. */
+/**
+ * Overwrites in place, since a pod that mounts the file would miss a rename. It truncates last, so it is never empty.
+ */
 async function rewrite(file: string, text: string): Promise<void> {
   const handle = await open(file, constants.O_WRONLY | constants.O_CREAT, 0o644);
   try {

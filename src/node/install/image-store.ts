@@ -41,8 +41,9 @@ function script(verb: 'has' | 'load' | 'remove', image: string, tool: StoreTool)
 export const removeImage = (image: string, tool: StoreTool): Promise<string> => script('remove', image, tool);
 
 /**
- * No pin stops a removal by name, nor CRI-O's wipe after a power cut, and before containerd 1.7 a pin does nothing.
- * So a service watches too. It runs from `program`, the installed copy of the archive.
+ * Loads the image, and installs a service that loads it again if it vanishes. A pin isn't enough: it stops neither a
+ * removal by name nor CRI-O's wipe after a power cut, and does nothing before containerd 1.7. The service runs from
+ * `program`, the installed copy of the archive.
  */
 export async function loadSteps(image: string, tool: StoreTool, program: string): Promise<Step[]> {
   const unit = `[Unit]
@@ -69,7 +70,7 @@ WantedBy=multi-user.target
   return [...missing, ...unitStep(KEEPER_UNIT, unit)];
 }
 
-/** Undoes the watch and the pin. */
+/** Removes the service that reloads the image, and CRI-O's pin. */
 export function releaseSteps(): Step[] {
   return [...unitStep(KEEPER_UNIT, undefined), ...unpinSteps()];
 }

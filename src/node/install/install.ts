@@ -49,13 +49,16 @@ function checkHost(command: readonly string[]): void {
     throw new ConfigError(`${show(program)} isn't a program to run; a master is given as --backend NAME`);
   }
   if (!findProgram('systemctl'))
-    throw new ConfigError('systemctl is missing; see "Placing the files yourself" in docs/manifest.md');
+    throw new ConfigError('systemctl is missing; see "Placing the files yourself" in docs/install.md');
   if (existsSync(COMMAND_LINK) && linkTarget(COMMAND_LINK) === undefined) {
     throw new ConfigError(`${COMMAND_LINK} is a file that install didn't make; move it away first`);
   }
 }
 
-/** If it fails after giving the kubelet its kubeconfig, the node depends on apilb, so the install goes on. */
+/**
+ * The steps that run the command after `--`. If it fails after giving the kubelet a kubeconfig, the node already
+ * depends on apilb, so the install is finished and the failure is reported at the end.
+ */
 function commandSteps(command: string[], context: Context): { run: Step[]; report: Step[] } {
   let failure: unknown;
   async function apply(): Promise<void> {
@@ -69,7 +72,7 @@ function commandSteps(command: string[], context: Context): { run: Step[]; repor
       throw new Error(`${errorMessage(failure)}, but apilb is installed, since the kubelet has a kubeconfig`);
   }
   if (command.length === 0) return { run: [], report: [] };
-  // The arguments hold tokens.
+  // The title leaves out most arguments, since they hold tokens.
   const title = `run ${command.filter((word, index) => index < 2 || /^--(control-plane|apiserver-bind)/.test(word)).join(' ')} ...`;
   return {
     run: [{ title, apply }],
@@ -124,7 +127,7 @@ export async function planInstall(given: InstallFlags, command: string[], contex
     ...(manifest ? link : []),
     ...pointing.hostsSteps,
     ...swap.steps,
-    // A unit that was placed by hand runs whatever the link leads to, and an undo starts that unit again.
+    // The link changes after the swap. A hand-written unit runs whatever it leads to, and an undo restarts that unit.
     ...(manifest ? [] : link),
     ...pointing.kubeletSteps,
     ...swap.release,

@@ -10,7 +10,7 @@ const APISERVER_PORT = 6443;
 const isKubeadm = (command: readonly string[], verb: string): boolean =>
   basename(command[0] ?? '') === 'kubeadm' && command.includes(verb);
 
-/** No master answers until it has run. */
+/** Whether it is `kubeadm init`, before which no master can answer. */
 export const makesCluster = (command: readonly string[]): boolean => isKubeadm(command, 'init');
 
 export function makesMaster(command: readonly string[]): boolean {
@@ -22,7 +22,10 @@ export function makesMaster(command: readonly string[]): boolean {
   );
 }
 
-/** Adds what kubeadm must know of apilb. It takes no such flags beside a config file. */
+/**
+ * Adds the flags that tell kubeadm of apilb's endpoint and the apiserver's port. With `--config`, kubeadm refuses
+ * them.
+ */
 export function completed(command: readonly string[], endpoint: string, apiserverPort: number): string[] {
   const lacks = (flag: string): boolean =>
     (flagValue(command, flag) ?? flagValue(command, '--config')) === undefined;

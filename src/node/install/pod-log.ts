@@ -4,7 +4,10 @@ import { listIfThere, readIfThere } from '../host.ts';
 
 const POD_LOGS = '/var/log/pods';
 
-/** The end of the log of a container of this pod that has been restarted since then. Each run has its own file. */
+/**
+ * The last log lines of a container of this pod that has restarted since `sinceMs`. The kubelet keeps a file for each
+ * run.
+ */
 export function crashSince(pod: string, sinceMs: number): string | undefined {
   const inside = (folder: string): string[] => listIfThere(folder).map((name) => join(folder, name));
   const written = (file: string): number => statSync(file, { throwIfNoEntry: false })?.mtimeMs ?? 0;

@@ -58,7 +58,7 @@ export async function planPointing(
     const status = await statusAt(socket);
     if (!status) throw new Error(`nothing answers at ${socket}`);
     const tlsName = await commonName(status, file, name);
-    // A move from one of apilb's ports to another doesn't change where uninstall points it.
+    // Only the first server is recorded, so that uninstall goes back to it and not to an earlier port of apilb's.
     await remember({ server: readRecord()?.server ?? currentServer(file) });
     return tlsName === name ? { url: urlOf(endpoint) } : { url: urlOf(local), tlsName };
   }

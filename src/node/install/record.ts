@@ -27,12 +27,12 @@ const shape = z.object({
   /** More than one of each only while an upgrade is unfinished. */
   programs: names,
   images: names,
-  /** What reaches the store that holds them. */
+  /** The program and arguments that manage the container runtime's images. */
   storeTool: names,
   /** Where the command's link led before. */
   link: z.optional(z.string()),
   hosts: z.optional(z.object({ file: z.string(), line: z.string() })),
-  /** Digests of what the flags last asked for, and of the file if it is wholly install's work. */
+  /** `asked` is a digest of what the flags last asked for. `written` is one of the file, if install wrote all of it. */
   config: z.optional(z.object({ file: z.string(), asked: z.string(), written: z.optional(z.string()) })),
   /** Where the kubelet pointed before. */
   server: z.optional(z.object({ url: z.string(), tlsName: z.optional(z.string()) })),
@@ -64,7 +64,7 @@ export async function remember(news: Partial<InstallRecord>): Promise<void> {
   await writeRecord(record && { ...record, ...news });
 }
 
-/** It comes before the changes that it lists, so that uninstall can clear up even after a power cut. */
+/** The first step of an install, so that uninstall knows what to clear up even after a power cut. */
 export function recordStep(record: InstallRecord): Step {
   const before = readRecord();
   return {

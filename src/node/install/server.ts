@@ -14,7 +14,7 @@ import { putFile } from './files.ts';
 import { type Context, type Step, waitUntilSteady } from './transaction.ts';
 
 const REQUEST_MS = 10_000;
-/** A kubelet that hasn't listed its pods yet ignores the removal of a manifest, and leaves the pod running. */
+/** How long to let a restarted kubelet run. Until it has listed its pods, it misses the removal of a manifest. */
 const KUBELET_START_MS = 5000;
 
 export const urlOf = (endpoint: Endpoint): string => `https://${formatEndpoint(endpoint)}`;
@@ -35,7 +35,7 @@ function identityOf(kubeconfig: string): ProbeIdentity {
   return { ca: read(ca), cert: read(cert), key: read(key), token: read(token)?.trim() };
 }
 
-/** A request that only a client with credentials may make. It rejects unless the certificate has `name`. */
+/** Makes a request that needs the kubeconfig's credentials. It rejects unless the server's certificate has `name`. */
 async function ask(target: Target, name: string, kubeconfig: string): Promise<void> {
   const client = new HttpClient(target, { ...identityOf(kubeconfig), serverName: name });
   const { status } = await client
@@ -95,7 +95,10 @@ async function restartKubelet(
   await waitUntilSteady(`the kubelet to connect to ${url}`, look, KUBELET_START_MS, timeoutMs);
 }
 
-/** A step's two halves. `choose` gives the server, or nothing to leave the kubelet alone. */
+/**
+ * The `apply` and `undo` of pointing the kubelet at a server. `choose` gives that, or nothing to leave the kubelet
+ * alone.
+ */
 export function kubeletMove(
   choose: (kubeconfig: string) => Promise<Server | undefined>,
   listen: readonly Endpoint[],

@@ -23,7 +23,7 @@ interface Swap {
 
 const RELEASE: Step = { title: 'stop the temporary balancer', apply: stopHolders };
 
-/** A proxy can't hand its port over. The pod waits beside it, and binds the port as it is released. */
+/** HAProxy and nginx can't hand a port over. The new pod waits beside the old, and binds the port as it is released. */
 function replaceProxy(file: string, socket: string, { timeoutMs }: Context): Step[] {
   async function obstacle(): Promise<string | undefined> {
     const status = await statusAt(socket);
@@ -33,7 +33,10 @@ function replaceProxy(file: string, socket: string, { timeoutMs }: Context): Ste
   return [...fileStep(file, undefined), { title: 'wait for the pod to take the port', apply }];
 }
 
-/** The holder has tried the config as root. Only the running balancer can show that it may read it all too. */
+/**
+ * For a change of the config alone. The temporary balancer has tried it as root, but the running one may be unable to
+ * read it or its files, so this waits for that to reload.
+ */
 function reloadSteps(write: Step[], socket: string, { timeoutMs }: Context): Step[] {
   let tried: Status | undefined;
   async function release(): Promise<void> {
@@ -49,7 +52,7 @@ function reloadSteps(write: Step[], socket: string, { timeoutMs }: Context): Ste
   return [{ ...RELEASE, apply: release }, ...write, { title: 'wait for apilb to reload', apply }];
 }
 
-/** `release` ends the holder. Until then it can take the connections back, so that comes last. */
+/** `release` stops the temporary balancer. Run it last, since an undo needs that to take the connections back. */
 export async function planSwap(swap: Swap, context: Context): Promise<{ steps: Step[]; release: Step[] }> {
   const { desired, runner, socket, apilb, needsMaster, during } = swap;
   const { settings, proxy, manifest } = desired;
@@ -63,13 +66,13 @@ export async function planSwap(swap: Swap, context: Context): Promise<{ steps: S
     : 0;
   const outgoing = original.filter((startedAt) => runner.length > 0 || Date.parse(startedAt) < writtenAt);
   let changedAt = Infinity;
-  /** The processes of a new pod or service that is being undone. */
+  /** The start times of the new processes that an undo must see gone. */
   let failed: string[] = [];
 
   const hold: Step = {
     title: 'start a temporary balancer with the new config, which takes the port and the connections',
     apply: () => holder.start(apilb, needsMaster),
-    // By now the old files are back.
+    // Steps are undone in reverse, so the old files are back by now.
     async undo() {
       await holder.settle(`${what} to be as it was`, (others) => {
         if (others.some((each) => failed.includes(each))) return 'the new one is still running';
@@ -89,13 +92,13 @@ export async function planSwap(swap: Swap, context: Context): Promise<{ steps: S
       return "it hasn't started; see the kubelet's log";
     if (proxy) return whyNoMaster(status);
     if (others.includes(status.startedAt)) return status.lastGoodConfig ? 'it refuses its config' : undefined;
-    // One that started before the holder stands by until that has gone.
+    // A process that started before the temporary balancer stands by until that has stopped, which is no fault.
     if (others.every((each) => each < status.startedAt)) return undefined;
     return (
       status.standbys.find(({ startedAt }) => others.includes(startedAt))?.reason ?? "it hasn't taken over"
     );
   }
-  // A kubelet that has just joined has nothing to go back to.
+  // After a kubeadm join this is never undone, since the kubelet has no other way to the masters.
   const up: Step = {
     title: `wait for ${what}`,
     commits: during.length > 0,

@@ -11,7 +11,7 @@ const POLL_MS = 200;
 
 export interface Context {
   readonly say: (text: string) => void;
-  /** For each wait. */
+  /** The limit on each wait, not on the whole install. */
   readonly timeoutMs: number;
   readonly interrupted: AbortSignal;
 }
@@ -21,16 +21,19 @@ export interface Step {
   readonly title: string;
   /** What it writes, for a dry run. */
   readonly text?: string | undefined;
-  /** From this step on, finishing is safer than turning back, so only a failure undoes the work. */
+  /**
+   * From this step on, Ctrl-C is ignored, because finishing is safer than turning back. A failure still undoes the
+   * work.
+   */
   readonly finishes?: boolean;
   /** This step and those before it are never undone. Running the command again completes the work. */
   readonly commits?: boolean;
   readonly apply: () => unknown;
-  /** It also follows an `apply` that failed halfway. */
+  /** It is also called if this step's own `apply` failed halfway. */
   readonly undo?: () => unknown;
 }
 
-/** The kernel releases it when this process ends, however that happens. */
+/** Allows one install or uninstall at a time. The kernel releases the lock when this process ends, however it does. */
 export async function takeLock(say: Context['say']): Promise<void> {
   const lock = openSync(LOCK, 'a', 0o600);
   const flock = async (...flags: string[]): Promise<boolean> =>
@@ -61,7 +64,7 @@ export async function carryOut(steps: readonly Step[], { say, interrupted }: Con
       try {
         await undo?.();
       } catch (error) {
-        // What the earlier steps made may be all that keeps the node working.
+        // Stop undoing: what the earlier steps made may be all that keeps the node working.
         throw failure(`Not everything was undone: ${errorMessage(error)}`);
       }
     }

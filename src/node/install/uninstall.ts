@@ -36,7 +36,7 @@ export interface UninstallFlags {
   timeout: string;
 }
 
-/** Who, other than the kubelet, would lose its apiserver. */
+/** The programs and hosts, other than the kubelet, that would lose their apiserver. */
 async function otherClients(listen: readonly Endpoint[]): Promise<string[]> {
   const open = (await socketsOn(listen.map(({ port }) => port))).filter(({ state }) => state === 'open');
   const local = open.filter(({ remote }) => isOwnAddress(remote, listen));
@@ -52,7 +52,7 @@ async function otherClients(listen: readonly Endpoint[]): Promise<string[]> {
   return [...new Set(names)].filter((name) => name !== 'kubelet');
 }
 
-/** Where it pointed before, if that still works without apilb. Otherwise one of the masters. */
+/** The server for the kubelet: `--server`, or where it pointed before if that works without apilb, or else a master. */
 async function wayBack(
   flags: UninstallFlags,
   { server }: InstallRecord,
@@ -91,7 +91,7 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
   const status = await statusAt(controlSocket);
   const listen = status?.listen.map(endpointOf) ?? record.listen;
 
-  // A proxy that is put back serves the same clients.
+  // If HAProxy or nginx is put back, it serves those clients, so nobody is cut off.
   const others = flags.force || proxy ? [] : await otherClients(listen);
   if (others.length > 0)
     throw new Error(`apilb is in use by ${others.join(', ')}. Point them elsewhere first, or add --force`);

@@ -68,7 +68,7 @@ export function addAddress(address: string): void {
   if (isIPv6(address)) remove(address, onLoopback(RTM.DELADDR, 0, address));
 }
 
-/** Whether it is as `addAddress` left it. During an upgrade, an earlier release puts the IPv6 address on `lo`. */
+/** Whether it is as `addAddress` left it. During an upgrade, an older release puts the IPv6 address on `lo`. */
 export function isInPlace(address: string): boolean {
   return (
     isLocal(address) && !(isIPv6(address) && networkInterfaces().lo?.some((own) => own.address === address))

@@ -13,7 +13,9 @@ import { addAddress, INTERCEPT_ADDRESSES, isInPlace, removeAddress } from './add
 import { reporter, type Report } from './report.ts';
 import { checkRules, endLease, installRules, interceptAddress, removeRules, renewLease } from './rules.ts';
 
-/** How often the balancer is asked, and how long it has to answer. Together they fit in the lease. */
+/**
+ * How often the balancer is asked, and how long it has to answer. Together they are less than `LEASE_MS` in rules.ts.
+ */
 const POLL_MS = 1000;
 const HANDSHAKE_TIMEOUT_MS = 3000;
 export const FIND_SERVICE_IP = '"kubectl get service kubernetes -n default" shows it';
@@ -39,7 +41,10 @@ function destination(service: Endpoint, status: Status): Endpoint {
   return { host, port: listener.port };
 }
 
-/** Keeps the lease alive for as long as the balancer can serve. */
+/**
+ * Renews the lease on the DNAT rule for as long as the balancer can serve. Once it lapses, kube-proxy takes the
+ * traffic.
+ */
 class Interceptor {
   readonly #service: Endpoint;
   readonly #logger: Logger;

@@ -1,5 +1,5 @@
-// What a running intercept tells `apilb doctor`, which has no privilege and may be in another container. The two share
-// the node's network, and an abstract Unix socket belongs to that.
+// What a running intercept tells `apilb doctor`, which has no privilege and may be in another container. They use an
+// abstract Unix socket, which every container on the node's network can reach.
 import { connect, createServer } from 'node:net';
 import { json } from 'node:stream/consumers';
 import type { Endpoint } from '../../base/endpoint.ts';
@@ -13,10 +13,13 @@ export interface Report {
   readonly problem: string | null;
 }
 
-/** Node 20 pads such a name and later versions don't, so it is padded here for both. */
+/** Node 20 pads an abstract socket's name with NULs and later versions don't. Padding it here lets them meet. */
 const socketFor = (address: string): string => `\0apilb-intercept-${address}`.padEnd(SUN_PATH_BYTES, '\0');
 
-/** Gives a function that starts to answer, unless it does already. It may take several calls: another intercept can hold the name. */
+/**
+ * Gives a function that starts listening, if it hasn't yet. Call it repeatedly: another intercept may still hold the
+ * name.
+ */
 export function reporter(address: string, report: () => Report): () => void {
   const server = createServer((socket) => {
     socket.on('error', () => undefined).end(JSON.stringify(report()), () => socket.destroy());

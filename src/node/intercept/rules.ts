@@ -36,8 +36,8 @@ const ETHER_TYPE = 10;
 const [DYNSET_UPDATE, DROP] = [1, 0];
 
 /**
- * The DNAT applies only while the set `lease` holds its one element, the IP version, which times out. A datagram
- * renews it, and no transaction: each of those makes a kube-proxy sync under way start again.
+ * The DNAT applies only while the set `lease` holds its one element, the IP version, which times out. A UDP datagram
+ * renews it. An nftables transaction could too, but each one restarts any kube-proxy sync that is under way.
  */
 function table(service: Endpoint, balancer: Endpoint): Buffer[] {
   const { host } = balancer;
@@ -100,7 +100,7 @@ export function installRules(service: Endpoint, balancer: Endpoint): void {
   transact('adding the nftables rules', table(service, balancer));
 }
 
-/** False if the table has gone. The rule drops the datagram, which its sender sees as EPERM. */
+/** Gives false if the table has gone. The rule drops the datagram, so EPERM from the send means that it was renewed. */
 export function renewLease(address: string): Promise<boolean> {
   const socket = createSocket(isIPv6(address) ? 'udp6' : 'udp4');
   return new Promise<boolean>((resolve) => {

@@ -23,7 +23,10 @@ import {
 const NON_ROOT_ID = 65532;
 /** The kubelet doesn't resolve a static pod's priority class, so the pod states the number too. */
 const NODE_CRITICAL = { priorityClassName: 'system-node-critical', priority: 2_000_001_000 };
-/** Seven failures, ten seconds apart, span a minute. A pod that is frozen gets no long grace. */
+/**
+ * A frozen pod is restarted after seven failures in a row, which span a minute, without the long grace of a normal
+ * stop.
+ */
 const LIVENESS_TIMING = {
   periodSeconds: 10,
   timeoutSeconds: 10,
@@ -121,7 +124,10 @@ function helper(name: string, settings: PodSettings, args: string[], add: string
   };
 }
 
-/** The kubelet creates a missing hostPath as root's, and fsGroup doesn't apply to one. */
+/**
+ * The init container that gives the state directory to `user`. The kubelet creates it as root's, and fsGroup skips a
+ * hostPath.
+ */
 function stateOwner(settings: PodSettings, user: number, mounts: Mount[]): object {
   return {
     ...helper('chown-state', settings, ['chown-state', STATE_DIR, String(user)], SHARE_STATE),

@@ -26,7 +26,7 @@ export interface Pod {
   };
 }
 
-/** What isn't YAML is no pod, to the kubelet too. */
+/** Text that isn't YAML gives an empty pod. The kubelet skips such a file too. */
 export function parsePod(text: string): Pod {
   try {
     return (parse(text, { logLevel: 'error' }) ?? {}) as Pod;
@@ -43,7 +43,7 @@ export function hostPathOf({ spec }: Pod, volume: string): string | undefined {
   return spec?.volumes?.find(({ name }) => name === volume)?.hostPath?.path;
 }
 
-/** The part that shows in the arguments of `apilb run`. */
+/** The manifest flags that can be recovered from the arguments of `apilb run`. */
 export function flagsOfArgs(args: readonly string[]): ManifestFlags {
   const config = flagValue(args, '--config');
   const onNode = (flag: string): string | undefined => flagValue(args, flag)?.replace(HOST_ROOT, '');
@@ -78,7 +78,7 @@ export function flagsOfPod(pod: Pod): ManifestFlags {
     standby: container('standby') !== undefined,
     stateDir: hostPathOf(pod, 'state'),
     intercept: container('intercept')?.args?.[1],
-    // A higher request could make the kubelet evict workloads, so even having none is kept.
+    // The request is kept even if it is absent, since a higher one could make the kubelet evict workloads.
     cpu: String(resources?.requests?.cpu ?? 0),
     memory: resources?.limits?.memory,
     asRoot: pod.spec?.securityContext?.runAsUser === 0 && !pod.metadata?.annotations?.[ROOT_FOR_ANNOTATION],

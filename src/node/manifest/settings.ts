@@ -65,7 +65,9 @@ export interface PodSettings {
   readonly admin: Endpoint;
   /** The loopback address at which other containers reach `admin`. */
   readonly adminHost: string;
-  /** The pod's own. During an upgrade, either pod may answer on `admin`. */
+  /**
+   * The address of this pod's liveness probe. `admin` won't do, since during an upgrade either pod may answer there.
+   */
   readonly liveness: Endpoint;
   /** The liveness address of a second container, which serves while the kubelet waits to restart the first. */
   readonly standby?: Endpoint;
@@ -78,7 +80,10 @@ export interface PodSettings {
   readonly millicores: number;
   /** The balancer gets CAP_NET_ADMIN, for `clientAddress: keep`. */
   readonly keepClientAddress: boolean;
-  /** `kubelet` implies this, since only root can read its key. So does a capability, which only root is given. */
+  /**
+   * Also true with `kubelet`, whose key only root can read, and with `keepClientAddress`, as only root gets
+   * capabilities.
+   */
   readonly asRoot: boolean;
   readonly kubelet?: KubeletCredential;
 }
@@ -139,7 +144,9 @@ export function podSettings(flags: ManifestFlags): PodSettings {
   };
 }
 
-/** Workers may share the masters' config. One that only its own clients can reach has no address to keep. */
+/**
+ * Whether the pod needs CAP_NET_ADMIN. A worker that shares the masters' config and listens only on loopback doesn't.
+ */
 export function keepsClientAddress(config: Config, { listen }: PodSettings): boolean {
   const overridden = listen.filter(({ service }) => !service);
   const isOpen = (overridden.length > 0 ? overridden : config.listen).some(

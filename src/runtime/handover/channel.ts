@@ -20,7 +20,10 @@ export class PeerChannel {
     return this.#unsent > 0;
   }
 
-  /** Says whether the kernel took the whole message. If not, the peer never sees it. `fds` stay the caller's. */
+  /**
+   * Resolves to whether the kernel took the whole message. If not, the peer never sees it. The caller still owns
+   * `fds`.
+   */
   async send(
     message: { type: Message['type']; [field: string]: unknown },
     fds: readonly number[] = [],

@@ -19,11 +19,11 @@ export interface ExchangeOptions {
   readonly services: Services;
   readonly listeners: Listeners;
   readonly presence: () => Presence;
-  /** With no event, something that a review looks at has changed. */
+  /** Passes an event to the life cycle. With no event, it only asks for a review. */
   readonly notify: (event?: Event) => void;
 }
 
-/** All that passes between this process and the others. It carries out what the life cycle decides. */
+/** The messages between this process and the others. It carries out the life cycle's `stand-by` and `give` actions. */
 export class Exchange {
   readonly peers: Peers;
   readonly giver: Giver;
@@ -79,7 +79,7 @@ export class Exchange {
     return { standbys, handingOver };
   }
 
-  /** Rejects if no socket can be made at `prefix`. Says how many processes had died there. */
+  /** Listens at `prefix` and dials the other processes there. Gives how many had died. Rejects if it can't listen. */
   async open(prefix: string): Promise<number> {
     const { handover, presence } = this.#options;
     this.#rendezvous = await Rendezvous.open(handover, prefix, presence().id, (channel) =>
@@ -107,7 +107,9 @@ export class Exchange {
     });
   }
 
-  /** Closes every channel. A batch that was under way is running here again when it resolves. */
+  /**
+   * Closes every channel. When it resolves, the connections of an unfinished batch are running in this process again.
+   */
   async leave(): Promise<void> {
     this.peers.close();
     await this.#giving;

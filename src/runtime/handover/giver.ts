@@ -28,14 +28,14 @@ export class Giver {
     this.#services = services;
   }
 
-  /** The connections of the open batch, which no service counts meanwhile. */
+  /** How many connections are in the batch on offer. They are suspended, so no service counts them. */
   get offered(): number {
     return this.#open?.size ?? 0;
   }
 
   /**
-   * Offers one batch, and says how many moved. Those that didn't are running here again. It sets no deadline,
-   * since a taker that is short of CPU would miss each one and never get anything: see `callOff`.
+   * Offers one batch, and gives how many connections moved. The others resume here. There is no deadline, since a
+   * taker that is short of CPU would miss each one and never get anything. `callOff` ends the wait instead.
    */
   async give(channel: PeerChannel, service: string): Promise<number> {
     const frozen: Frozen[] = [];
@@ -75,7 +75,7 @@ export class Giver {
     if (this.#open?.channel === channel && this.#open.number === batch) this.#open.answer(type === 'accept');
   }
 
-  /** Takes the open batch back, if the channel that it was offered on is one of `which`. */
+  /** Withdraws the batch on offer, if `which` accepts the channel that it was offered on. */
   callOff(which: (channel: PeerChannel) => boolean = () => true): void {
     if (this.#open && which(this.#open.channel)) this.#open.answer(false);
   }

@@ -29,7 +29,7 @@ const PRESENCE = object({
   startedAt: string(),
   /** A digest of its version and its config. */
   build: string(),
-  /** 0 until it claims the traffic, and then one more than any that it knows of. */
+  /** 0 until it decides to take over, and then one more than the highest that it knows of. The highest serves. */
   priority: number(),
   /** It accepts clients. */
   serving: boolean(),
@@ -63,7 +63,7 @@ const EVIDENCE = looseObject({
 });
 
 const SESSION = looseObject({
-  /** The taker checks it. */
+  /** Validated by the taker, once for each master and not for each session. */
   member: unknown(),
   target: object(ENDPOINT),
   phase: oneOf(['dialling', 'waiting', 'established']),
@@ -76,7 +76,9 @@ const SESSION = looseObject({
 const REPLY = object({ type: oneOf(['accept', 'decline', 'commit', 'abort']), batch: number() });
 
 const MESSAGES = {
-  /** It has `sockets`, and a descriptor for each, when its listeners have changed. */
+  /**
+   * A process's announcement of itself. When its listeners have changed it has `sockets`, with a descriptor for each.
+   */
   presence: object({
     type: literal('presence'),
     presence: PRESENCE,

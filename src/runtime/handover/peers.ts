@@ -21,7 +21,7 @@ interface Contact {
   dialledAt: number;
   /** When it last said that it serves, or offered connections. */
   activeAt: number;
-  /** What it has been sent on this channel: the announcement, and the revision of the listeners. */
+  /** What it was last sent on this channel, so that an unchanged announcement or socket list isn't sent again. */
   told?: { text: string; revision: string } | undefined;
 }
 
@@ -68,7 +68,7 @@ export class Peers {
     return this.#options.clock.now() - heardAt < SILENT_MS;
   }
 
-  /** A release that doesn't announce its connections has none left once it has stopped offering them. */
+  /** The first release announces no count of connections. It has none left once it has stopped offering them. */
   holdsConnections({ presence: { connections }, activeAt }: Peer): boolean {
     return connections === undefined ? this.#options.clock.now() - activeAt < STALLED_MS : connections > 0;
   }
@@ -98,7 +98,8 @@ export class Peers {
     if (this.#contacts.size === 0) return;
     const { listeners, own } = this.#options;
     const { presence, drains } = own();
-    // The count changes with every client, so its exact value waits for a heartbeat.
+    // The connection count changes with every client, so only a change to or from zero is announced before the
+    // heartbeat.
     const text = JSON.stringify([{ ...presence, connections: presence.connections !== 0 }, drains]);
     for (const contact of this.#contacts) {
       const { channel, told } = contact;
@@ -148,7 +149,7 @@ export class Peers {
 
   #note(contact: Contact, { presence, sockets }: Announcement, fds: number[]): void {
     if (sockets) {
-      // They are sent again on the next channel.
+      // Throwing closes the channel, and the peer sends its sockets again on the next one.
       if (sockets.length !== fds.length) throw new Error('descriptors are missing');
       const copies = sockets.map((socket) => ({ ...socket, fd: fds.shift() ?? -1 }));
       this.#options.listeners.keepCopies(contact, copies);
@@ -161,7 +162,8 @@ export class Peers {
     const { id, presence } = contact;
     const isNeeded = (): boolean =>
       this.#contacts.has(contact) && ![...this.#contacts].some((each) => each.id === id && each.channel);
-    // One that is stopping closes its channels when it is done, and dials again itself if it isn't.
+    // A stopping peer isn't dialled again: it closed the channel because it was done, or else it will dial this
+    // process.
     const isWanted = (): boolean => (presence ? !presence.stopping : this.isResponsive(contact));
     while (id !== undefined && isWanted() && isNeeded()) {
       const waitMs = contact.dialledAt + REDIAL_MS - clock.now();

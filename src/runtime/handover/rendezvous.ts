@@ -40,7 +40,10 @@ export class Rendezvous {
     this.#id = id;
   }
 
-  /** The ids of the other sockets. This one is listening by now, so of two that start together, one finds the other. */
+  /**
+   * The ids of the other sockets. This one already listens, so if two processes start together, at least one finds
+   * the other.
+   */
   async others(): Promise<string[]> {
     return (await readdir(this.#shortPath))
       .filter((name) => name.startsWith(this.#stem) && name.endsWith('.sock'))
@@ -48,7 +51,7 @@ export class Rendezvous {
       .filter((id) => id !== this.#id);
   }
 
-  /** `ended` if that process has. Nothing if it can't be reached for another reason. */
+  /** Gives `ended` if that process has exited, and undefined if it can't be reached for another reason. */
   async dial(id: string): Promise<PeerChannel | 'ended' | undefined> {
     const path = this.#socketOf(id);
     try {
@@ -60,7 +63,7 @@ export class Rendezvous {
     }
   }
 
-  /** From now on, others find that this process has ended. It doesn't touch the disk. */
+  /** Stops listening, so others see that this process has ended. Unlike `remove`, it can't block on a hung disk. */
   close(): void {
     this.#server?.close();
   }
@@ -71,7 +74,7 @@ export class Rendezvous {
     await this.#folder.close();
   }
 
-  /** A socket's path is limited to 107 bytes, and this one is short wherever the folder is. */
+  /** The folder, by way of its descriptor. A socket's path is limited to 107 bytes, which the real path may exceed. */
   get #shortPath(): string {
     return `/proc/self/fd/${this.#folder.fd}`;
   }

@@ -14,7 +14,7 @@ export interface Frozen {
   readonly session: SessionState;
 }
 
-/** Sets connections running in this process. A reload may have removed their service meanwhile. */
+/** Restarts frozen connections in this process, or resets them if a reload has removed their service. */
 export function resume(handover: Handover, proxy: Proxy | undefined, frozen: readonly Frozen[]): void {
   for (const { link, session } of frozen) {
     const adopted = proxy?.adopt(link, session);
@@ -77,7 +77,7 @@ export class Taker {
     this.forget(channel);
   }
 
-  /** Leaves an uncommitted batch to its giver. */
+  /** Closes this process's copies of an uncommitted batch. Its connections stay with the giver. */
   forget(channel: PeerChannel): void {
     for (const { link } of this.#accepted.get(channel)?.frozen ?? []) this.#handover.forget(link);
     this.#accepted.delete(channel);

@@ -20,8 +20,8 @@ export class StateDir extends Disk {
   }
 
   /**
-   * Runs a job that makes or removes a socket, and waits for it unless the disk hangs. Those system calls would
-   * block the main thread on a hung disk, so a write on another thread goes first.
+   * Runs a job that makes or removes a Unix socket, and waits for it unless the disk hangs. Those system calls run on
+   * the main thread, so the folder is first touched on the thread pool, where a hung disk blocks no traffic.
    */
   withSockets<Result>(job: () => Promise<Result>): Promise<Result | undefined> {
     const touch = (): Promise<void> => utimes(this.folder, new Date(), new Date()).catch(() => undefined);
@@ -29,7 +29,7 @@ export class StateDir extends Disk {
   }
 }
 
-/** What root makes in another user's directory must stay usable by that user. */
+/** As root, gives a file to the owner of its folder, so that a balancer that runs as that user can still use it. */
 export async function giveToOwner(path: string): Promise<void> {
   if (process.geteuid?.() !== 0) return;
   await stat(dirname(path))

@@ -25,7 +25,7 @@ export function lastGoodFile(dir: StateDir): StateFile<StoredConfig> {
   return dir.file('last-good.json', LAST_GOOD);
 }
 
-/** `flags` apply on top of it, unless the mistake is in them. */
+/** Loads the last good config with `flags` applied, or without them if they are what makes it invalid. */
 export async function loadLastGood(
   dir: StateDir,
   flags: ConfigFlags,

@@ -24,7 +24,10 @@ export class LastMasters {
     this.#masters = masters;
   }
 
-  /** Learns from the pool while a current master is usable, and otherwise helps it out. Gives the list to store. */
+  /**
+   * While a current master is usable, remembers it. Otherwise gives the pool the stored ones. Gives the list to
+   * store.
+   */
   review({ pool, readiness, lookingUp }: Service): readonly Member[] {
     const current = pool.backends.filter(({ standing }) => standing === 'current');
     if (readiness) {

@@ -18,7 +18,7 @@ export class SavedState {
   readonly #mastersFile: StateFile<{ services: Record<string, readonly Member[]> }>;
   /** By service. Absent until the files have been read. */
   #masters: Map<string, LastMasters> | undefined;
-  /** The config in force until it has proved itself, with how each master's last probe under it went. */
+  /** The config in force, until a master passes a probe under it. `probes` has each master's last result. */
   #unproven: { input: StoredInput; configHash: string | null; probes: Map<string, boolean> } | undefined;
   #proven: StoredConfig | undefined;
   /** There is no file of drains until there has been a drain. */
@@ -36,7 +36,7 @@ export class SavedState {
       this.#drainsFile.load(),
       this.#mastersFile.load(),
     ]);
-    // If the disk was slow, there may be newer ones by now.
+    // Drains that were ordered while the file was being read take precedence.
     this.#services.drains = { ...drains, ...this.#services.drains };
     this.#hasDrains = Object.keys(drains).length > 0;
     this.#masters = new Map(Object.entries(services).map(([name, list]) => [name, new LastMasters(list)]));
@@ -51,7 +51,7 @@ export class SavedState {
     this.#proven = undefined;
   }
 
-  /** Says whether a review is due. */
+  /** Records a probe's result for the unproven config. Gives true if `review` should now be called. */
   probed(backend: string, ok: boolean): boolean {
     const probes = this.#unproven?.probes;
     if (!probes || probes.get(backend) === ok) return false;
@@ -59,7 +59,10 @@ export class SavedState {
     return true;
   }
 
-  /** Only one process may write: the one that `accepts` clients. Its config is good only if it has `allPorts`. */
+  /**
+   * Saves what has changed, if this process `accepts` clients. Its config is saved only if it also has `allPorts`
+   * open.
+   */
   review({ accepts, allPorts }: { accepts: boolean; allPorts: boolean }): void {
     const masters = this.#masters;
     if (!masters) return;

@@ -1,4 +1,4 @@
-// What is both stored and passed between processes.
+// Schemas of the data that is both stored in the state directory and sent during a takeover.
 import {
   array,
   boolean,
