@@ -27,7 +27,7 @@ balance: least-connections
 rebalance: off # or a duration over which connections move back to an even, or preferred, spread
 slowStart: off # or a duration over which a returning master's share grows
 replay: true # send a TLS ClientHello to another master when the first has gone quiet
-engine: auto # or splice, or stream; the only key that a reload can't change
+engine: auto # or splice, or stream; a reload can't change this or stateDir
 whenAllDown: reset # or refuse: stop listening while no master accepts connections
 freeBind: false # listen on an address that this host doesn't have yet
 

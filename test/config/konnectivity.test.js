@@ -8,7 +8,7 @@ import { dial, serve } from '../support/sockets.js';
 import { until } from '../support/wait.js';
 
 const SERVERS_OWN_PORTS = [8132, 8133, 8134];
-const recipes = codeBlocks('recipes.md', 'yaml').flatMap((text) => parse(text).services?.konnectivity ?? []);
+const recipes = codeBlocks('cluster.md', 'yaml').flatMap((text) => parse(text).services?.konnectivity ?? []);
 
 t.test("on the masters, the recipe takes none of the server's ports", async (t) => {
   t.equal(recipes.length, 2);

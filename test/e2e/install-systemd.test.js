@@ -100,11 +100,11 @@ await step(
 
 await step('placed by hand, it runs with no root, no capability and no warning', async (t) => {
   node.write(CONFIG, configFor(6443));
-  const unpack = fromManual('packages.md', 'tar -xzf').replace(
+  const unpack = fromManual('install.md', 'tar -xzf').replace(
     /^tar .*/,
     'cp -r /var/lib/v1 /opt/apilb-0.1.0',
   );
-  await node.shell(`: >/var/log/apilb.log\n${unpack}${fromManual('systemd.md', 'apilb.service')}`);
+  await node.shell(`: >/var/log/apilb.log\n${unpack}${fromManual('install.md', 'apilb.service')}`);
   t.match(await status(), { engine: 'splice', phase: 'serving', pid: await mainPid() });
   const credentials = await node.shell(`cat /proc/${await mainPid()}/status`);
   for (const line of [/^Uid:\t[1-9]/m, /^CapBnd:\t0+$/m, /^Seccomp:\t2$/m]) t.match(credentials, line);
@@ -125,7 +125,7 @@ await step(
 await step(
   'with the socket unit, a crash refuses nobody, and install adopts the service with nothing cut',
   async (t) => {
-    await node.shell(fromManual('systemd.md', 'cp /opt/apilb/deploy/apilb.socket'));
+    await node.shell(fromManual('install.md', 'cp /opt/apilb/deploy/apilb.socket'));
     await node.shell('systemctl kill --signal=KILL apilb');
     const echoed = await node.shell('exec 3<>/dev/tcp/127.0.0.1/6444; echo hello >&3; head -n1 <&3');
     t.equal(echoed, 'hello\n');
@@ -136,8 +136,8 @@ await step(
 );
 
 await step("the manual's changes to the unit work, and keep the state", async (t) => {
-  node.unit('apilb.service.d/root.conf', fromManual('systemd.md', 'DynamicUser=no'));
-  node.unit('apilb.service.d/port.conf', fromManual('systemd.md', 'AmbientCapabilities'));
+  node.unit('apilb.service.d/root.conf', fromManual('install.md', 'DynamicUser=no'));
+  node.unit('apilb.service.d/port.conf', fromManual('install.md', 'AmbientCapabilities'));
   t.strictSame(await underLoad('apilb install'), []);
   t.match(await status(), { backends: [{ drained: false }, { drained: true }] });
   t.match(await node.shell(`cat /proc/${await mainPid()}/status`), /^Uid:\t0\t.*^CapAmb:\t0+400$/ms);

@@ -14,7 +14,7 @@ const CONFINE = `mount -t tmpfs run /run
   for path in /proc/sys /proc/sysrq-trigger; do [ ! -e $path ] || mount --bind -o ro $path $path; done
   for path in /sys /dev /; do mount -o remount,bind,ro $path; done
   exec setpriv --bounding-set=-all,+net_admin,+net_raw,+net_bind_service,+setuid,+setgid,+kill "$0" "$@"`;
-const recipe = (text) => fromManual('recipes.md', text).replaceAll('192.0.2.10', FLOATING);
+const recipe = (text) => fromManual('cluster.md', text).replaceAll('192.0.2.10', FLOATING);
 
 t.setTimeout(600_000);
 const cluster = await startCluster({ masters: 2, start: false, keyType: 'ecdsa' });
