@@ -33,7 +33,7 @@ export async function listen(
   return server.on('error', () => undefined);
 }
 
-async function makeWay(path: string, replace: boolean): Promise<void> {
+async function removeStaleSocket(path: string, replace: boolean): Promise<void> {
   const stats = await lstat(path).catch(() => undefined);
   if (!stats) return;
   if (!stats.isSocket()) throw new Error("something that isn't a socket is there already");
@@ -61,7 +61,7 @@ async function bind(path: string, replace: boolean, accept: (socket: Socket) => 
     throw new Error(`the path is too long for a Unix socket (${MAX_PATH_BYTES} bytes at most)`);
   }
   await mkdir(parent, { mode: 0o700 }).catch(() => undefined);
-  await makeWay(path, replace);
+  await removeStaleSocket(path, replace);
   const folder = await mkdtemp(`${parent}/.`);
   const hidden = join(folder, 's');
   let server: Server | undefined;

@@ -24,10 +24,10 @@ export async function prepareAll(steps: readonly (() => Promise<PreparedChange>)
 }
 
 /** Runs asynchronous jobs one at a time, in order, whether or not the earlier ones failed. */
-export class Turns {
+export class SerialQueue {
   #last: Promise<unknown> = Promise.resolve();
 
-  take<Result>(job: () => Promise<Result>): Promise<Result> {
+  run<Result>(job: () => Promise<Result>): Promise<Result> {
     return (this.#last = this.#last.then(job, job));
   }
 }

@@ -1,4 +1,4 @@
-import { Turns } from './change.ts';
+import { SerialQueue } from './change.ts';
 
 /**
  * A job that outlasts this many ticks means that the disk has hung. It counts timer ticks and not elapsed time, so
@@ -18,7 +18,7 @@ export interface Warner {
 export class Disk {
   readonly folder: string;
   readonly #logger: Warner;
-  readonly #turns = new Turns();
+  readonly #queue = new SerialQueue();
   readonly #waiters = new Set<() => void>();
   #hung = false;
 
@@ -32,7 +32,7 @@ export class Disk {
   }
 
   run<Result>(job: () => Promise<Result>): Promise<Result> {
-    return this.#turns.take(async () => {
+    return this.#queue.run(async () => {
       let ticks = 0;
       const timer = setInterval(() => ++ticks === HUNG_TICKS && this.#giveUp(), TICK_MS);
       try {

@@ -16,7 +16,15 @@ export function isLoopback(address: string): boolean {
   return address === '::1' || address.startsWith('127.') || address.startsWith('::ffff:127.');
 }
 
-function isOnThisHost(address: string): boolean {
+/** The address that a dial to `host` reaches. The kernel takes the unspecified address for loopback. */
+function reachedAddress(host: string): string {
+  const plain = host.replace(/^::ffff:(?=\d+\.)/, '');
+  return plain === '0.0.0.0' ? '127.0.0.1' : plain === '::' ? '::1' : plain;
+}
+
+/** Whether a dial to this canonical IP address stays on this host. */
+export function isOnThisHost(host: string): boolean {
+  const address = reachedAddress(host);
   if (isLoopback(address)) return true;
   try {
     return Object.values(networkInterfaces()).some((list) => list?.some((own) => own.address === address));
@@ -28,9 +36,7 @@ function isOnThisHost(address: string): boolean {
 
 /** Whether dialling `target`, a canonical IP address and a port, would reach one of `binds`. */
 export function isOwnAddress(target: Endpoint, binds: readonly Endpoint[]): boolean {
-  const plain = target.host.replace(/^::ffff:(?=\d+\.)/, '');
-  // The kernel takes a dial to the unspecified address as one to loopback.
-  const address = plain === '0.0.0.0' ? '127.0.0.1' : plain === '::' ? '::1' : plain;
+  const address = reachedAddress(target.host);
   return binds.some(({ host, port }) => {
     if (port !== target.port) return false;
     if (host === 'localhost') return address === '127.0.0.1' || address === '::1';

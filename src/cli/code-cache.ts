@@ -5,7 +5,7 @@ import { dirname } from 'node:path';
 import { setFlagsFromString } from 'node:v8';
 import { Script } from 'node:vm';
 
-const SEAL_BYTES = 32;
+const CHECKSUM_BYTES = 32;
 
 export const cacheFileOf = (bundle: string): string => bundle.replace(/\.cjs$/, '.cache');
 
@@ -13,15 +13,15 @@ export const cacheFileOf = (bundle: string): string => bundle.replace(/\.cjs$/, 
  * A digest that guards the cache. V8 checks only its own version and the source's length, and crashes on damaged or
  * mismatched code.
  */
-function seal(source: Buffer, code: Buffer): Buffer {
+function checksum(source: Buffer, code: Buffer): Buffer {
   return createHash('sha256').update(process.arch).update(source).update(code).digest();
 }
 
 function readCache(bundle: string, source: Buffer): Buffer | undefined {
   try {
     const bytes = readFileSync(cacheFileOf(bundle));
-    const code = bytes.subarray(SEAL_BYTES);
-    return seal(source, code).equals(bytes.subarray(0, SEAL_BYTES)) ? code : undefined;
+    const code = bytes.subarray(CHECKSUM_BYTES);
+    return checksum(source, code).equals(bytes.subarray(0, CHECKSUM_BYTES)) ? code : undefined;
   } catch {
     return undefined;
   }
@@ -49,5 +49,5 @@ export function makeCache(bundle: string): Buffer {
   const script = compile('apilb-main.cjs', source);
   setFlagsFromString('--lazy');
   const code = script.createCachedData();
-  return Buffer.concat([seal(source, code), code]);
+  return Buffer.concat([checksum(source, code), code]);
 }

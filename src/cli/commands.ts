@@ -7,7 +7,7 @@ import type { UninstallFlags } from '../node/install/uninstall.ts';
 import type { ManifestFlags } from '../node/manifest/settings.ts';
 import { VERSION } from '../base/package.ts';
 import { spliceProblem } from '../transport/select.ts';
-import { addFleet, asPlugin } from './fleet-commands.ts';
+import { addFleet, asPlugin, repeatable } from './fleet-commands.ts';
 import type { RunFlags } from './run.ts';
 import type { Signals } from './signals.ts';
 import { readStartLine, type StartLine } from './start-line.ts';
@@ -25,8 +25,6 @@ Examples:
   apilb manifest --image apilb:${VERSION.padEnd(18)}print the static pod
 
 Exit status: 0 good, 1 failed while running, 2 bad usage or config.`;
-
-const repeatable = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
 function withSectionFlags(command: Command): Command {
   return command

@@ -1,3 +1,4 @@
+import { count } from '../admin/format.ts';
 import type { Finding } from '../doctor/finding.ts';
 import { examineNode } from '../doctor/index.ts';
 import type { ConfigFlags } from '../importers/load.ts';
@@ -15,10 +16,9 @@ function render(findings: readonly Finding[]): string {
       paint(COLOURS[level], level.padEnd(LEVEL_WIDTH)) + harmless(`${subject}: ${message}`),
       ...(remedy === undefined ? [] : [`${' '.repeat(LEVEL_WIDTH)}-> ${harmless(remedy)}`]),
     ]);
-  const counts = ['error', 'warning'].map((word) => {
-    const count = findings.filter(({ level }) => level === word).length;
-    return `${count} ${word}${count === 1 ? '' : 's'}`;
-  });
+  const counts = ['error', 'warning'].map((word) =>
+    count(findings.filter(({ level }) => level === word).length, word),
+  );
   return [...lines, '', counts.join(', ')].join('\n');
 }
 

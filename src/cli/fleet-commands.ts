@@ -20,7 +20,7 @@ const KUBECTL_FLAGS = [
   ...['--insecure-skip-tls-verify', '--request-timeout <duration>', '--cache-dir <dir>'],
 ];
 
-const repeatable = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+export const repeatable = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
 /** As kubectl's plugin, the command is `fleet`. */
 export function asPlugin(program: string, args: string[]): string[] {

@@ -68,11 +68,11 @@ function readHaproxy(rest: string[], { alias, args, flags }: StartLine): void {
   let folder: string | undefined;
   if (alias) flags.startLine.format = 'HAProxy';
   for (let flag = rest.shift(); flag !== undefined; flag = rest.shift()) {
-    const [, takesValue, weight, why = ''] = IGNORED.find(([pattern]) => pattern.test(flag)) ?? [];
-    if (weight ?? /^-([Cp-]|s[ft])$/.test(flag)) flags.startLine.format = 'HAProxy';
-    if (weight) {
+    const [, takesValue, noteList, why = ''] = IGNORED.find(([pattern]) => pattern.test(flag)) ?? [];
+    if (noteList ?? /^-([Cp-]|s[ft])$/.test(flag)) flags.startLine.format = 'HAProxy';
+    if (noteList) {
       if (takesValue) valueOf(flag, rest);
-      flags.startLine[weight].push(`${printable(flag)}: ignored; ${why}`);
+      flags.startLine[noteList].push(`${printable(flag)}: ignored; ${why}`);
     } else if (flag === '-f' || flag === '--config') files.push(valueOf(flag, rest));
     else if (flag === '--') files.push(...rest.splice(0));
     else if (flag === '-C') folder = valueOf(flag, rest);

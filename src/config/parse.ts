@@ -88,10 +88,10 @@ function withDefaultPorts(input: unknown): unknown {
 /** Validates a config that is shaped like the YAML file. The ConfigError lists every mistake. */
 export function parseConfig(input: unknown, origin?: Origin): Config {
   const { folder = '.', loopback = loopbackAddress() } = origin ?? {};
-  const { sound, mistakes } = validate(withDefaultPorts(input), { folder, loopback });
-  mistakes.push(...findConflicts(sound, origin?.mayBeEmpty ?? false));
+  const { valid, mistakes } = validate(withDefaultPorts(input), { folder, loopback });
+  mistakes.push(...findConflicts(valid, origin?.mayBeEmpty ?? false));
   if (mistakes.length === 0)
-    return complete(sound as Settings, isSection(input) && (input.maxConnections ?? '') === '');
+    return complete(valid as Settings, isSection(input) && (input.maxConnections ?? '') === '');
 
   const located = mistakes
     .slice(0, MAX_MISTAKES)

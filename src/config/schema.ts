@@ -47,7 +47,7 @@ const resolver = section('How names become addresses. No client ever waits for a
 
 export const DEFAULT_PROBE_INTERVAL = '1s';
 
-const probePace = {
+const probeTiming = {
   interval: setting(
     is.duration(),
     DEFAULT_PROBE_INTERVAL,
@@ -98,7 +98,7 @@ const healthCheck = section('How each master is probed.', {
     'https',
     '`tls` only shakes hands and `tcp` only connects, so both take a starting apiserver for a ready one.',
   ),
-  ...probePace,
+  ...probeTiming,
   ...probeRequest,
 });
 
@@ -288,7 +288,7 @@ const service = section('One more port of the masters.', {
       'tcp',
       "An `https` or `tls` probe uses only the files named here, never the top level's or `kubeconfig`.",
     ),
-    ...inherited(probePace),
+    ...inherited(probeTiming),
     ...probeRequest,
   }),
   timeouts: section('Time limits for its connections.', inherited(connectionTimeouts)),

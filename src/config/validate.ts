@@ -115,7 +115,7 @@ function keysAt(path: KeyPath): string[] {
 }
 
 /** Where else `key` is known, since a wrong indent moves a key into another section. */
-function homesOf(key: string): string[] {
+function sectionsWith(key: string): string[] {
   const top = keysAt([]);
   if (top.includes(key)) return ['at the top level'];
   const homes = top.filter((name) => keysAt([name]).includes(key) || keysAt([name, 0]).includes(key));
@@ -126,7 +126,7 @@ function homesOf(key: string): string[] {
 function explainUnknownKey(path: KeyPath, key: string): string {
   if (/[^\S \t\n]/.test(key)) return 'this line has a non-breaking space; use plain spaces';
   const known = keysAt(path);
-  const homes = homesOf(key);
+  const homes = sectionsWith(key);
   if (homes.length > 0) return `unknown key here; it belongs ${homes.join(' or ')}`;
   const [outer = '', inner = ''] = key.split('.');
   if (keysAt([...path, outer]).includes(inner))
@@ -141,8 +141,8 @@ function explainUnknownKey(path: KeyPath, key: string): string {
 export function validate(
   input: unknown,
   context: Context,
-): { sound: Partial<Settings>; mistakes: Mistake[] } {
-  const sound: Record<string, unknown> = {};
+): { valid: Partial<Settings>; mistakes: Mistake[] } {
+  const valid: Record<string, unknown> = {};
   const mistakes: Mistake[] = [];
   const unknownKeys = (path: KeyPath, keys: string[]): void => {
     for (const key of keys.slice(0, MAX_UNKNOWN_KEYS))
@@ -153,7 +153,7 @@ export function validate(
   for (const [key, node] of Object.entries(known)) {
     // `jitless` stops zod from generating code for a parser that runs only once.
     const { data, error } = safeParse(validatorOf(node, context), top[key], { jitless: true });
-    if (!error) sound[key] = data;
+    if (!error) valid[key] = data;
     for (const issue of error?.issues ?? []) {
       const path = [key, ...(issue.path as KeyPath)];
       if (issue.code === 'unrecognized_keys') unknownKeys(path, issue.keys);
@@ -164,6 +164,6 @@ export function validate(
     [],
     Object.keys(top).filter((key) => !Object.hasOwn(known, key)),
   );
-  delete sound.$schema;
-  return { sound: withoutUnset(schema, sound, top) as Partial<Settings>, mistakes };
+  delete valid.$schema;
+  return { valid: withoutUnset(schema, valid, top) as Partial<Settings>, mistakes };
 }

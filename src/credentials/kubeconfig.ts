@@ -1,4 +1,5 @@
 import { dirname, resolve } from 'node:path';
+import { isSection } from '../config/nodes.ts';
 import { parseYaml } from '../config/yaml.ts';
 
 /** Where a certificate, key or token is: in a file, or in the kubeconfig itself. `origin` is safe to log. */
@@ -19,10 +20,6 @@ export interface Kubeconfig {
 
 type Mapping = Record<string, unknown>;
 
-function isMapping(value: unknown): value is Mapping {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
 /** One mapping of a kubeconfig. Its errors name keys and never values, any of which may be a secret. */
 class Section {
   readonly #file: string;
@@ -33,7 +30,7 @@ class Section {
     this.#file = file;
     this.#prefix = prefix;
     const present = values === '' ? {} : (values ?? {});
-    if (!isMapping(present))
+    if (!isSection(present))
       throw new Error(`${file}: ${prefix.slice(0, -1) || 'a kubeconfig'} must be a mapping`);
     this.#values = present;
   }

@@ -3,25 +3,17 @@
 import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { connect } from 'node:net';
-import { endianness } from 'node:os';
-import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
+import { formatEndpoint, isOnThisHost, type Endpoint } from '../base/endpoint.ts';
 import { errorCode } from '../base/errors.ts';
-import { ipFromBytes } from '../base/ip-bytes.ts';
 import { INTERCEPT_ADDRESSES, isLocal } from '../node/intercept/address.ts';
 import { fetchReport } from '../node/intercept/report.ts';
+import { parseProcEndpoint } from '../runtime/socket-table.ts';
 import { about, type Finding } from './finding.ts';
-import { isOnThisHost } from './running.ts';
 
 const TIMEOUT_MS = 3000;
 const TCP_LISTEN = '0A';
 const OTHER_PROXY =
   "A CNI's own proxy, such as Cilium's or Antrea's, acts before intercept. Have it skip the kubernetes Service, or run without intercept.";
-
-function parseSocket(text = ''): Endpoint {
-  const [address = '', port = ''] = text.split(':');
-  const bytes = Buffer.from(address, 'hex');
-  return { host: ipFromBytes(endianness() === 'LE' ? bytes.swap32() : bytes), port: parseInt(port, 16) };
-}
 
 /** The clients that are connected to `address`, or have just been. */
 async function clientsAt(address: string): Promise<Endpoint[]> {
@@ -29,8 +21,8 @@ async function clientsAt(address: string): Promise<Endpoint[]> {
     ['tcp', 'tcp6'].map((name) => readFile(`/proc/net/${name}`, 'latin1').catch(() => '')),
   );
   return [...tables.join('').matchAll(/^ *\d+: (\S+) (\S+) (\S+)/gm)]
-    .filter(([, local, , state]) => state !== TCP_LISTEN && parseSocket(local).host === address)
-    .map(([, , remote]) => parseSocket(remote));
+    .filter(([, local, , state]) => state !== TCP_LISTEN && parseProcEndpoint(local).host === address)
+    .map(([, , remote]) => parseProcEndpoint(remote));
 }
 
 async function checkAddress(address: string): Promise<Finding> {

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { formatEndpoint, overlap, type Endpoint } from '../base/endpoint.ts';
+import { formatEndpoint, isOnThisHost, overlap, type Endpoint } from '../base/endpoint.ts';
 import { errorCode } from '../base/errors.ts';
 import { dialledHost, parseListen } from '../config/address.ts';
 import type { Config } from '../config/types.ts';
@@ -9,7 +9,6 @@ import type { MasterAddress } from '../discovery/member.ts';
 import type { Status } from '../model/status.ts';
 import { holdersOf, socketsOn } from '../runtime/socket-table.ts';
 import { about, type Finding } from './finding.ts';
-import { isOnThisHost } from './running.ts';
 
 const RANCHER_PORT = 6444;
 const RANCHER_REMEDY =

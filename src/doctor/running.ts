@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { isOwnAddress } from '../base/endpoint.ts';
+import { isOnThisHost } from '../base/endpoint.ts';
 import { dialledHost } from '../config/address.ts';
 import type { Config } from '../config/types.ts';
 import type { ConfigFlags } from '../importers/load.ts';
@@ -15,10 +15,6 @@ import { checkClientAddress } from './client-address.ts';
 import { about, type Finding } from './finding.ts';
 
 const TIMEOUT_MS = 3000;
-
-export function isOnThisHost(host: string): boolean {
-  return isOwnAddress({ host, port: 1 }, [{ host: '::', port: 1 }]);
-}
 
 /** The balancer that answers at this admin port or control socket, if one does. */
 export function findRunning({ listen, socket }: Config['admin']): Promise<Status | undefined> {

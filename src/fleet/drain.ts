@@ -7,7 +7,7 @@ import { errorMessage } from '../base/errors.ts';
 import { ConfigError, MAX_LISTED, show } from '../config/error.ts';
 import { isUsable } from '../model/backend.ts';
 import { isNamed } from '../remote/client.ts';
-import { groupBy, listMisses, type Miss, nameNodes } from './groups.ts';
+import { groupBy, listMisses, type MissedNode, nameNodes } from './groups.ts';
 import { listNodes } from './nodes.ts';
 import { checkRights, RIGHTS } from './rights.ts';
 import { exec } from './streams.ts';
@@ -85,7 +85,7 @@ const namesOf = (group: readonly Answered[]): string => nameNodes(group.map(({ n
 async function findUsers(
   fleet: Fleet,
   name: string,
-): Promise<{ master: Master; users: Answered[]; misses: Miss[] }> {
+): Promise<{ master: Master; users: Answered[]; misses: MissedNode[] }> {
   await checkRights(fleet.api, RIGHTS.drain);
   const readings = await survey(fleet, await listNodes(fleet.api, fleet.selector));
   const master = identify(name, readings);
@@ -109,8 +109,13 @@ async function findUsers(
 }
 
 /** Runs an apilb command for the master in each node's pod. Gives the nodes where it failed. */
-async function order(fleet: Fleet, users: Answered[], master: Master, command: string[]): Promise<Miss[]> {
-  async function tell({ node, status }: Answered): Promise<Miss[]> {
+async function order(
+  fleet: Fleet,
+  users: Answered[],
+  master: Master,
+  command: string[],
+): Promise<MissedNode[]> {
+  async function tell({ node, status }: Answered): Promise<MissedNode[]> {
     const { name: pod, container } = node.pod ?? {};
     if (!pod || !container) return [{ node, why: 'apilb runs outside a pod; run the command on the node' }];
     const backends = backendsFor(status, master).map(({ name }) => name);
@@ -132,9 +137,9 @@ async function order(fleet: Fleet, users: Answered[], master: Master, command: s
 }
 
 /** Waits until the master has no connections. Gives the nodes that stopped answering, or were undrained meanwhile. */
-async function waitUntilEmpty(fleet: Fleet, drained: Answered[], master: Master): Promise<Miss[]> {
+async function waitUntilEmpty(fleet: Fleet, drained: Answered[], master: Master): Promise<MissedNode[]> {
   const quiet = { ...fleet, progress: () => undefined };
-  const [lost, missed] = [[] as Miss[], new Map<string, number>()];
+  const [lost, missed] = [[] as MissedNode[], new Map<string, number>()];
   let said = '';
   for (let nodes = drained.map(({ node }) => node); nodes.length > 0;) {
     const busy: Answered[] = [];
@@ -162,7 +167,7 @@ async function waitUntilEmpty(fleet: Fleet, drained: Answered[], master: Master)
   return lost;
 }
 
-function conclude({ say }: Fleet, heading: string, misses: readonly Miss[]): boolean {
+function conclude({ say }: Fleet, heading: string, misses: readonly MissedNode[]): boolean {
   if (misses.length > 0) [`${heading} ${count(misses.length, 'node')}:`, ...listMisses(misses)].forEach(say);
   return misses.length === 0;
 }

@@ -43,13 +43,13 @@ export function nameNodes(names: readonly string[], label: string | null = null)
   return `${count(names.length, 'node')}${label === null ? '' : ` with ${label}`} (${first}${more})`;
 }
 
-export interface Miss {
+export interface MissedNode {
   readonly node: ClusterNode;
   readonly why: string;
 }
 
 /** A line for each reason. It names every node, since the operator has to fix each one. */
-export function listMisses(misses: readonly Miss[]): string[] {
+export function listMisses(misses: readonly MissedNode[]): string[] {
   return groupBy(misses, ({ why }) => why).map(
     ([why, group]) => `  ${group.map(({ node }) => node.name).join(', ')}: ${why}`,
   );

@@ -8,7 +8,7 @@ import { join } from 'node:path';
  * Descriptor 3 is a pipe that closes when this process ends, however it ends. So neither the proxy, which acts
  * with the user's rights, nor the folder can outlive it.
  */
-const TETHERED = `folder=$1; shift
+const PROXY_SCRIPT = `folder=$1; shift
 (read -r _ <&3; rm -rf "$folder"; kill 0) >/dev/null 2>&1 &
 exec kubectl "$@" 3<&-`;
 const NOT_FOUND = 127;
@@ -30,7 +30,7 @@ export async function startKubectl(flags: readonly string[]): Promise<Kubectl> {
   // By default the proxy turns exec and attach away, since it expects a TCP port that any local program can use.
   const args = ['proxy', `--unix-socket=${socket}`, '--reject-paths=^$', '--append-server-path', ...flags];
   // Detached so that it survives Ctrl-C, since cleaning up after that needs the cluster.
-  const child = spawn('/bin/sh', ['-c', TETHERED, 'apilb', folder, ...args], {
+  const child = spawn('/bin/sh', ['-c', PROXY_SCRIPT, 'apilb', folder, ...args], {
     detached: true,
     stdio: ['inherit', 'pipe', 'pipe', 'pipe'],
   });

@@ -1,9 +1,9 @@
 // The cluster's nodes and their apilb pods, as the API lists them.
+import { DEFAULT_ADMIN_PORT } from '../config/schema.ts';
 import { flagValue } from '../node/host.ts';
 import { ConfigError, show } from '../config/error.ts';
 import { type Api, type Metadata, PODS, Refusal } from './api.ts';
 
-export const DEFAULT_ADMIN_PORT = 6445;
 /** On a node where `fleet install` has finished. */
 export const INSTALLED_ANNOTATION = 'apilb/installed';
 

@@ -85,8 +85,8 @@ function probesOf(readings: readonly Reading[]): Report['probes'] {
 export function buildReport(readings: readonly Reading[]): Report {
   const all = readings.map(({ node }) => node);
   const answered = readings.filter(hasAnswered);
-  function groupOf(members: readonly { node: ClusterNode }[]): NodeGroup {
-    const nodes = members.map(({ node }) => node);
+  function groupOf(group: readonly { node: ClusterNode }[]): NodeGroup {
+    const nodes = group.map(({ node }) => node);
     return { nodes: nodes.map(({ name }) => name), label: commonLabel(nodes, all) };
   }
   function find<Each extends Reading>(
@@ -94,7 +94,7 @@ export function buildReport(readings: readonly Reading[]): Report {
     among: readonly Each[],
     detailOf: (each: Each) => string | null | undefined,
   ): Problem[] {
-    return groupBy(among, detailOf).map(([detail, members]) => ({ kind, detail, ...groupOf(members) }));
+    return groupBy(among, detailOf).map(([detail, group]) => ({ kind, detail, ...groupOf(group) }));
   }
 
   const silent = readings.flatMap((each) => (each.status ? [] : each));
@@ -124,11 +124,11 @@ export function buildReport(readings: readonly Reading[]): Report {
   const masters = groupBy(sightings, ({ backend }) => backend.name).map(([name, seen]) => ({
     name,
     connections: seen.reduce((sum, { backend }) => sum + backend.connections, 0),
-    views: groupBy(seen, ({ backend }) => keyOf(backend)).flatMap(([, members]) => {
-      const [, [typical] = []] = groupBy(members, ({ backend }) => backend.reason)[0] ?? [];
+    views: groupBy(seen, ({ backend }) => keyOf(backend)).flatMap(([, group]) => {
+      const [, [typical] = []] = groupBy(group, ({ backend }) => backend.reason)[0] ?? [];
       if (!typical) return [];
       const { state, drained, removed, reason } = typical.backend;
-      return { state, drained, removed, reason, ...groupOf(members) };
+      return { state, drained, removed, reason, ...groupOf(group) };
     }),
   }));
   const probes = probesOf(readings);

@@ -4,9 +4,10 @@ import * as z from 'zod/mini';
 import { errorMessage } from '../base/errors.ts';
 import { checkShape } from '../base/shape.ts';
 import { formatDuration } from '../config/duration.ts';
+import { DEFAULT_ADMIN_PORT } from '../config/schema.ts';
 import { BACKEND_STATES } from '../model/backend.ts';
 import { type Api, Refusal } from './api.ts';
-import { type ClusterNode, DEFAULT_ADMIN_PORT, findHostPod } from './nodes.ts';
+import { findHostPod, type ClusterNode } from './nodes.ts';
 import { forwardGet, PortClosed } from './streams.ts';
 
 /** How many nodes are asked at once. Each takes a connection through an apiserver to a kubelet. */

@@ -10,7 +10,7 @@ import type { Translation } from './translation.ts';
 export const MAX_NAMED_RANGES = 1024;
 
 /** Whether the rules let a client in. `matched` are the ranges, as the rules spell them, that contain its address. */
-export type Admits = (holding: readonly string[]) => boolean;
+export type Admits = (matched: readonly string[]) => boolean;
 
 /** A range as its family and then its leading bits: `400001010` is 10.0.0.0/8. */
 type Prefix = string;
@@ -43,11 +43,11 @@ function admitted(
   prefix: Prefix,
   ranges: readonly Range[],
   admits: Admits,
-  outer: { holding: readonly string[]; verdict: boolean },
+  outer: { matched: readonly string[]; verdict: boolean },
 ): Prefix[] {
   const own = ranges.filter((range) => range.prefix === prefix).map(({ written }) => written);
-  const holding = own.length > 0 ? [...outer.holding, ...own] : outer.holding;
-  const here = own.length > 0 ? { holding, verdict: admits(holding) } : outer;
+  const matched = own.length > 0 ? [...outer.matched, ...own] : outer.matched;
+  const here = own.length > 0 ? { matched, verdict: admits(matched) } : outer;
   if (own.length === ranges.length) return here.verdict ? [prefix] : [];
   const halves = [`${prefix}0`, `${prefix}1`];
   const parts = halves.flatMap((half) =>
@@ -81,7 +81,7 @@ function prefixesOf(
       return refuse(`expected an IP address or a CIDR like 10.0.0.0/8, got ${show(written)}`);
     ranges.push({ written, prefix: toPrefix(cidr) });
   }
-  const anyone = { holding: [], verdict: admits([]) };
+  const anyone = { matched: [], verdict: admits([]) };
   return ['4', '6'].flatMap((family) =>
     admitted(
       family,

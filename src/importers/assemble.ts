@@ -17,11 +17,11 @@ import {
   type Bind,
   type Remark,
   type Translation,
-  type Weight,
+  type Severity,
 } from './translation.ts';
 
 /** For inherited keys that have no default in the schema, the value that a service uses to opt out of the API's. */
-const UNSAID: Record<string, unknown> = {
+const UNRESTRICTED: Record<string, unknown> = {
   allow: ['0.0.0.0/0', '::/0'],
   acceptProxy: [],
   'healthCheck.overdue': formatDuration(DEFAULT_OVERDUE_MS),
@@ -76,9 +76,9 @@ function merge(sections: readonly Translation[]): Map<Translation, Translation[]
     new Map([...section.settings].map(([key, { value }]) => [key, value])),
   ];
   for (const section of sections) {
-    const twin =
+    const first =
       [...services.keys()].find((other) => isDeepStrictEqual(meaning(other), meaning(section))) ?? section;
-    services.set(twin, [...(services.get(twin) ?? []), section]);
+    services.set(first, [...(services.get(first) ?? []), section]);
   }
   return services;
 }
@@ -154,8 +154,8 @@ function writeService(out: Output, path: string[], service: Translation, api: Tr
   for (const key of new Set([...service.settings.keys(), ...api.settings.keys()])) {
     const node = nodeAt(SERVICE, key);
     // A key that this section doesn't set gets the default, or the service would inherit the API's value.
-    const unsaid = node?.inherited ? (nodeAt(schema, key)?.default ?? UNSAID[key]) : undefined;
-    const { at, value } = service.settings.get(key) ?? { at: service.at, value: unsaid };
+    const unset = node?.inherited ? (nodeAt(schema, key)?.default ?? UNRESTRICTED[key]) : undefined;
+    const { at, value } = service.settings.get(key) ?? { at: service.at, value: unset };
     if (!node || value === undefined || (node.inherited && isDeepStrictEqual(value, api.get(key)))) continue;
     out.set(at, [...path, ...key.split('.')], value);
   }
@@ -272,11 +272,11 @@ export function assemble(
   const names: string[] = [];
   const byBackend = new Map<string | undefined, string | undefined>();
   probeAsApiserver(api);
-  for (const [service, twins] of services) {
+  for (const [service, merged] of services) {
     if (service !== api) names.push(serviceName(service, names));
-    for (const { backendName } of twins)
+    for (const { backendName } of merged)
       if (!byBackend.has(backendName)) byBackend.set(backendName, names.at(-1));
-    const binds = twins.flatMap((twin) => twin.binds);
+    const binds = merged.flatMap((each) => each.binds);
     const path = service === api ? [] : ['services', ...names.slice(-1)];
     out.setList(service.at, [...path, 'listen'], distinct(file, binds), formatEndpoint);
     if (service !== api) writeService(out, path, service, api);
@@ -295,8 +295,8 @@ export function assemble(
   );
   writeMonitors(out, distinct(file, monitors), byBackend);
 
-  const remarks = (of: readonly Translation[], weight: Weight): Remark[] =>
-    of.flatMap((each) => each.remarks(weight));
+  const remarks = (of: readonly Translation[], severity: Severity): Remark[] =>
+    of.flatMap((each) => each.remarks(severity));
   const chosen = `taken for the Kubernetes API, and the rest become the services ${names.join(', ')}; if that is wrong, add --api NAME`;
   const keys = Object.keys(settings).filter((key) => key in out.value);
   return {

@@ -33,7 +33,7 @@ function asArgument(name: string): string {
 }
 
 /** An argument for `--only` or `--api` that selects `section` and none of `others`. */
-function nameApart(section: Translation, others: readonly Translation[]): string {
+function uniqueName(section: Translation, others: readonly Translation[]): string {
   const taken = new Set(others.flatMap(namesOf));
   return asArgument(namesOf(section).find((name) => !taken.has(name)) ?? section.names[0] ?? '');
 }
@@ -54,7 +54,7 @@ function targetsOf(section: Translation): string[] {
 }
 
 /** How much a service looks like the API, from its ports, its check and its names. */
-function likeness(section: Translation): number {
+function apiScore(section: Translation): number {
   const targets = targetsOf(section).map((address) => Number(address.split(':').at(-1)));
   const ports = section.binds.map(({ port }) => port);
   const names = section.names.join(' ');
@@ -75,7 +75,7 @@ function apiCandidates(services: readonly Translation[]): Translation[] {
   const ranked = services
     .map((section) => ({
       section,
-      score: likeness(section),
+      score: apiScore(section),
       targets: targetsOf(section).join() || section.title,
     }))
     .sort((a, b) => b.score - a.score)
@@ -99,7 +99,7 @@ function refusal(
   const [first] = refused;
   if (first && file.remarks('refused').length === 0 && api.some((section) => rest.includes(section))) {
     const unserved = all.filter((section) => !rest.includes(section));
-    const only = new Set(rest.map((section) => `--only ${nameApart(section, unserved)}`));
+    const only = new Set(rest.map((section) => `--only ${uniqueName(section, unserved)}`));
     const titles = new Set(refused.map(({ title }) => printable(title)));
     error.message += `\n${formatPlace(first.at)}: apilb can't serve ${[...titles].join(', ')}; to serve the rest, add ${[...only].join(' ')}`;
   }
@@ -124,7 +124,7 @@ export function choose(file: Translation, sections: readonly Translation[], flag
   if (rival) {
     const options = candidates.map(
       (section) =>
-        `--api ${nameApart(
+        `--api ${uniqueName(
           section,
           services.filter((each) => each !== section),
         )}`,

@@ -48,7 +48,7 @@ export interface Backend {
  * is a kept setting that makes failover worse, and is reported only for the API. `milder` is a difference that only
  * spares clients a failure, a wait or a cut. `harmless` is one that no client can notice.
  */
-export type Weight = 'refused' | 'changes' | 'weakens' | 'milder' | 'harmless';
+export type Severity = 'refused' | 'changes' | 'weakens' | 'milder' | 'harmless';
 
 export interface Remark {
   readonly at: Place;
@@ -71,7 +71,7 @@ export class Translation {
   readonly backends: { at: Place; value: Backend }[] = [];
   /** By dotted key, like `timeouts.connect`. */
   readonly settings = new Map<string, { at: Place; value: unknown }>();
-  readonly #remarks = new Map<Weight, Map<string, Remark>>();
+  readonly #remarks = new Map<Severity, Map<string, Remark>>();
 
   constructor(at: Place, title = '', names: readonly string[] = []) {
     this.at = at;
@@ -81,17 +81,17 @@ export class Translation {
     this.set(at, 'balance', 'round-robin');
   }
 
-  remarks(weight: Weight): Remark[] {
-    return [...(this.#remarks.get(weight)?.values() ?? [])];
+  remarks(severity: Severity): Remark[] {
+    return [...(this.#remarks.get(severity)?.values() ?? [])];
   }
 
-  remark(weight: Weight, at: Place, subject: string, message: string): void {
-    const remarks = this.#remarks.get(weight) ?? new Map<string, Remark>();
-    this.#remarks.set(weight, remarks);
-    if (remarks.size < (weight === 'refused' ? MAX_LISTED : MAX_REMARKS)) {
+  remark(severity: Severity, at: Place, subject: string, message: string): void {
+    const remarks = this.#remarks.get(severity) ?? new Map<string, Remark>();
+    this.#remarks.set(severity, remarks);
+    if (remarks.size < (severity === 'refused' ? MAX_LISTED : MAX_REMARKS)) {
       const shown = printable(subject);
       // A `milder` remark is keyed by its text, so that one which applies to every server line appears once.
-      const key = weight === 'milder' ? message : `${at.file}:${at.line}`;
+      const key = severity === 'milder' ? message : `${at.file}:${at.line}`;
       if (!remarks.has(`${key}:${shown}`)) remarks.set(`${key}:${shown}`, { at, subject: shown, message });
     } else if (!remarks.has(''))
       remarks.set('', { at, subject: '...', message: 'more lines like these are not listed' });
@@ -102,8 +102,8 @@ export class Translation {
     this.remark('changes', at, subject, message);
   }
 
-  ignore(at: Place, subject: string, why?: string, weight: Weight = 'harmless'): void {
-    this.remark(weight, at, subject, why === undefined ? 'ignored' : `ignored; ${why}`);
+  ignore(at: Place, subject: string, why?: string, severity: Severity = 'harmless'): void {
+    this.remark(severity, at, subject, why === undefined ? 'ignored' : `ignored; ${why}`);
   }
 
   refuse(at: Place, subject: string, why: string): void {

@@ -19,6 +19,8 @@ export interface Image {
   /** The version and a digest, so that two builds of one version are told apart. */
   readonly tag: string;
   readonly name: string;
+  /** Of the archive's Node, such as `amd64`. */
+  readonly architecture: string | undefined;
   readonly bytes: () => AsyncIterable<Buffer>;
 }
 
@@ -62,11 +64,12 @@ export async function imageOf(archive: string): Promise<Image> {
     ...ARCHIVE_PARTS.flatMap((part) => entriesOf(join(archive, part), join(HOME, part).slice(1))),
   ];
   const elfHeader = await buffer(createReadStream(join(archive, 'runtime/node'), { end: 19 }));
+  const architecture = ELF_MACHINES[elfHeader.readUInt16LE(18)];
   const layer = await blob('layer.v1.tar', () => tar(files));
   const config = await blob(
     'config.v1+json',
     json({
-      architecture: ELF_MACHINES[elfHeader.readUInt16LE(18)],
+      architecture,
       os: 'linux',
       config: {
         User: '65532:65532',
@@ -95,5 +98,5 @@ export async function imageOf(archive: string): Promise<Image> {
     'manifest.json': [{ Config: config.name, RepoTags: [name], Layers: [layer.name] }],
   }).map(([file, value]) => textEntry(file, JSON.stringify(value)));
   const folders = [textEntry('blobs/'), textEntry('blobs/sha256/')];
-  return { tag, name, bytes: () => tar([...indexes, ...folders, manifest, config, layer]) };
+  return { tag, name, architecture, bytes: () => tar([...indexes, ...folders, manifest, config, layer]) };
 }

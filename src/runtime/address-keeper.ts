@@ -1,7 +1,7 @@
 import { isIPv6 } from 'node:net';
 import type { Logger } from 'pino';
 import type { Timer } from '../base/clock.ts';
-import { isOwnAddress, type Endpoint } from '../base/endpoint.ts';
+import { isOnThisHost, type Endpoint } from '../base/endpoint.ts';
 import { errorCode, errorMessage } from '../base/errors.ts';
 import { Throttle } from '../log/throttle.ts';
 import { NOT_KEPT_REASONS, type ClientAddressStatus, type NotKeptReason } from '../model/client-address.ts';
@@ -37,8 +37,6 @@ const problem = (reason: NotKeptReason, more?: string): Problem => ({
   reason,
   detail: NOT_KEPT_REASONS[reason] + (more === undefined ? '' : ` (${more})`),
 });
-
-const isOnThisHost = (target: Endpoint): boolean => isOwnAddress(target, [{ ...target, host: '::' }]);
 
 /** Where the server at `target` listens, for each family that it takes. Nothing if it isn't running. */
 async function bindsOf(target: Endpoint): Promise<Endpoint[] | undefined> {
@@ -155,7 +153,7 @@ export class AddressKeeper implements AddressKeeping {
     if (isSame || !this.#canDial || this.#closed) return;
     this.#foundFor = facts;
     const locals = backends.flatMap((backend) =>
-      backend.targets.filter(isOnThisHost).map((target) => ({ backend, target })),
+      backend.targets.filter(({ host }) => isOnThisHost(host)).map((target) => ({ backend, target })),
     );
     const local = locals.find(({ backend }) => backend.serving) ?? locals[0];
     const binds = local && (await bindsOf(local.target));

@@ -1,7 +1,7 @@
 import { dirname } from 'node:path';
 import type { Logger } from 'pino';
 import { AdminServer } from '../admin/server.ts';
-import { prepareAll, Turns } from '../base/change.ts';
+import { prepareAll, SerialQueue } from '../base/change.ts';
 import { SteadyClock, systemClock } from '../base/clock.ts';
 import { formatEndpoint, type Endpoint } from '../base/endpoint.ts';
 import { errorMessage } from '../base/errors.ts';
@@ -69,7 +69,7 @@ export class Balancer {
   readonly #dir: StateDir | undefined;
   readonly #saved: SavedState | undefined;
   /** Runs the start, reloads, changes of phase and the close one at a time. */
-  readonly #turns = new Turns();
+  readonly #queue = new SerialQueue();
   /** Unset until a config has asked for `clientAddress: keep`. */
   #keeper: AddressKeeper | undefined;
   #revision: Revision;
@@ -84,7 +84,7 @@ export class Balancer {
     const transport = openEngine(revision.config.engine, (message) => options.logger.warn(message));
     const balancer = new Balancer(revision, transport, options);
     try {
-      await balancer.#turns.take(() => balancer.#open());
+      await balancer.#queue.run(() => balancer.#open());
     } catch (error) {
       await balancer.close();
       throw error;
@@ -149,14 +149,14 @@ export class Balancer {
       onChange: () => {
         admin.statusChanged();
         onChange();
-        void this.#turns.take(() => this.#settle());
+        void this.#queue.run(() => this.#settle());
       },
     });
   }
 
   /** Applies the config that `read` gives. If it rejects, the old config is wholly in force. */
   reload(read: () => Revision | Promise<Revision>): Promise<ReloadStatus> {
-    return this.#turns.take(async () => {
+    return this.#queue.run(async () => {
       if (this.#leaving) throw new Error('the balancer is closed');
       const { logger } = this.#options;
       try {
@@ -222,7 +222,7 @@ export class Balancer {
   /** Stops listening, gives open connections `timeouts.shutdown` to finish, and frees everything. */
   close(): Promise<void> {
     const left = this.leave();
-    return (this.#closing ??= this.#turns.take(async () => {
+    return (this.#closing ??= this.#queue.run(async () => {
       await left;
       await this.#services.close(this.#revision.config.timeouts.shutdown * SHUTDOWN_GRACE_SHARE);
       await this.#keeper?.close();

@@ -1,6 +1,6 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { dirname } from 'node:path';
-import { Turns } from '../base/change.ts';
+import { SerialQueue } from '../base/change.ts';
 import type { Clock } from '../base/clock.ts';
 import { formatEndpoint, overlap } from '../base/endpoint.ts';
 import { errorMessage } from '../base/errors.ts';
@@ -53,7 +53,7 @@ export class Coordinator {
   readonly startedAt = new Date().toISOString();
   readonly #id = `${Date.now().toString(36)}${randomBytes(3).toString('hex')}`;
   readonly #options: CoordinatorOptions;
-  readonly #turns = new Turns();
+  readonly #queue = new SerialQueue();
   #state: State;
   #exchange: Exchange | undefined;
   #socketDir: StateDir | undefined;
@@ -134,7 +134,7 @@ export class Coordinator {
     if (this.#reviewDue || !this.#start) return;
     this.#reviewDue = true;
     // Deferred because the caller may be one of the engine's callbacks, inside which a link can't be frozen.
-    setImmediate(() => void this.#turns.take(() => this.#review()));
+    setImmediate(() => void this.#queue.run(() => this.#review()));
   }
 
   /** Hands the ports and the connections to another process, if there is one, and then closes the ports. */
@@ -142,7 +142,7 @@ export class Coordinator {
     const stopped = new Promise<void>((resolve) => (this.#onStopped = resolve));
     this.notify(this.#start ? { type: 'stop', now: this.#options.clock.now() } : { type: 'give-up' });
     await stopped;
-    await this.#turns.take(async () => this.#exchange?.leave());
+    await this.#queue.run(async () => this.#exchange?.leave());
     await this.#options.listeners.close();
     await this.#socketDir?.withSockets(async () => this.#exchange?.removeSocket());
   }

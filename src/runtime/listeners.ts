@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { Turns } from '../base/change.ts';
+import { SerialQueue } from '../base/change.ts';
 import type { Clock, Timer } from '../base/clock.ts';
 import { formatEndpoint, overlap, type Endpoint } from '../base/endpoint.ts';
 import { errorCode, errorMessage } from '../base/errors.ts';
@@ -52,7 +52,7 @@ export class Listeners {
   /** Increases whenever the ports or `#orphans` change, so that peers are sent the sockets again. */
   revision = 0;
   readonly #options: ListenersOptions;
-  readonly #turns = new Turns();
+  readonly #queue = new SerialQueue();
   readonly #ports = new Set<Port>();
   /** Copies of other processes' listening sockets, by the peer that sent them. */
   readonly #copies = new Map<object, readonly SharedSocket[]>();
@@ -125,7 +125,7 @@ export class Listeners {
 
   /** Opens the new addresses and closes the old, leaving alone those that stay. If it rejects, nothing has changed. */
   configure(listens: readonly Listen[]): Promise<void> {
-    return this.#turns.take(() => this.#change(listens, this.#role));
+    return this.#queue.run(() => this.#change(listens, this.#role));
   }
 
   /** Opens every address, or rejects and changes nothing. */
@@ -140,13 +140,13 @@ export class Listeners {
 
   /** Makes each port refuse or accept as its service asks, and tries the missing ones. */
   refresh(): Promise<void> {
-    return this.#turns.take(() => this.#refresh());
+    return this.#queue.run(() => this.#refresh());
   }
 
   /** Closes this process's sockets for good. A port stays open while another process has a copy. */
   close(): Promise<void> {
     this.#closed = true;
-    return this.#turns.take(() => {
+    return this.#queue.run(() => {
       this.#timer?.cancel();
       this.#missing.clear();
       for (const port of this.#ports) this.#close(port, false);
@@ -159,7 +159,7 @@ export class Listeners {
 
   /** Queues a change of role. `roleNow` gives undefined if the peer to stand by for has gone meanwhile. */
   #take(roleNow: () => Role | undefined, mayWait?: MayWait): Promise<void> {
-    return this.#turns.take(async () => {
+    return this.#queue.run(async () => {
       const [role, spent] = [roleNow(), this.#orphans];
       if (!role || this.#closed) return;
       await (role === this.#role ? this.#refresh() : this.#change(this.#listens, role, mayWait));

@@ -8,7 +8,7 @@ import {
   covers,
   formatEndpoint,
   isLoopback,
-  isOwnAddress,
+  isOnThisHost,
   overlap,
   type Endpoint,
 } from '../base/endpoint.ts';
@@ -129,7 +129,7 @@ export class PortClashes {
     const address = formatEndpoint(bind);
     const local = this.#members()
       .flatMap(({ name, addresses, port }) => addresses.map((host) => ({ name, host, port })))
-      .filter((master) => isOwnAddress(master, [{ host: '::', port: master.port }]));
+      .filter(({ host }) => isOnThisHost(host));
     const sockets = await socketsOn([bind.port, ...local.map(({ port }) => port)], true);
     const isElsewhere = (master: Master): boolean =>
       sockets.some((socket) => covers(socket.local, master) && !overlap(socket.local, bind));

@@ -1,7 +1,9 @@
 // The host's TCP sockets, as Linux lists them under /proc. Elsewhere the lists are empty.
 import { open, readdir, readFile, readlink } from 'node:fs/promises';
+import { endianness } from 'node:os';
 import { basename } from 'node:path';
-import { canonicalIp, type Endpoint } from '../base/endpoint.ts';
+import type { Endpoint } from '../base/endpoint.ts';
+import { ipFromBytes } from '../base/ip-bytes.ts';
 
 const STATES: Partial<Record<string, TcpSocket['state']>> = { '01': 'open', '0A': 'listening' };
 
@@ -18,12 +20,11 @@ export interface Holder {
   readonly program: string;
 }
 
-/** An address is printed as 32-bit words, in the byte order of x64 and arm64. */
-function parseEndpoint(text: string): Endpoint {
+/** An address is printed as 32-bit words, in the host's byte order. */
+export function parseProcEndpoint(text = ''): Endpoint {
   const [address = '', port = ''] = text.split(':');
-  const bytes = Buffer.from(address, 'hex').swap32();
-  const host = bytes.length === 4 ? bytes.join('.') : bytes.toString('hex').replace(/(.{4})(?!$)/g, '$1:');
-  return { host: canonicalIp(host) ?? host, port: parseInt(port, 16) };
+  const bytes = Buffer.from(address, 'hex');
+  return { host: ipFromBytes(endianness() === 'LE' ? bytes.swap32() : bytes), port: parseInt(port, 16) };
 }
 
 /** The sockets with one of `ports` at either end. It reads a line at a time, as a node can have very many. */
@@ -40,8 +41,8 @@ export async function socketsOn(ports: readonly number[], onlyListening = false)
         if (!marks.some((mark) => line.includes(mark))) continue;
         const [, local = '', remote = '', state = '', , , , , , inode = ''] = line.trim().split(/\s+/);
         sockets.push({
-          local: parseEndpoint(local),
-          remote: parseEndpoint(remote),
+          local: parseProcEndpoint(local),
+          remote: parseProcEndpoint(remote),
           state: STATES[state] ?? 'closing',
           inode,
         });

@@ -17,7 +17,7 @@ const MAX_LOG_BYTES = 64 * 1024;
 /** What `apilb install` and `uninstall` print on a node that needs no change. */
 export const NOTHING_TO_CHANGE = 'Nothing to change.';
 
-export interface Errand {
+export interface NodeCommand {
   readonly node: ClusterNode;
   readonly image: string;
   readonly program: string;
@@ -45,26 +45,26 @@ export interface Run {
 
 class Agent {
   readonly #run: Run;
-  readonly #errand: Errand;
+  readonly #command: NodeCommand;
   readonly #name: string;
   #stream: Stream | undefined;
   /** Its command may be running. */
   #busy = false;
 
-  constructor(run: Run, errand: Errand) {
+  constructor(run: Run, command: NodeCommand) {
     this.#run = run;
-    this.#errand = errand;
-    this.#name = agentName(errand.node, run.lease.run);
+    this.#command = command;
+    this.#name = agentName(command.node, run.lease.run);
   }
 
   /** It rejects only if the command never began. Any later failure is an outcome. */
   async carryOut(): Promise<Outcome> {
-    const { archive, program, optional } = this.#errand;
+    const { archive, program, optional } = this.#command;
     const lacksProgram = await this.#started();
     if (lacksProgram && optional) return { kind: 'done', output: NOTHING_TO_CHANGE };
     if (lacksProgram && !archive)
       throw new Error(`it has no ${program}, so "apilb install" didn't set it up`);
-    await this.#brief(lacksProgram ? await archive?.() : undefined);
+    await this.#sendInput(lacksProgram ? await archive?.() : undefined);
     this.#busy = true;
     return this.#outcome();
   }
@@ -81,9 +81,9 @@ class Agent {
   /**
    * Sends the config and any archive to the pod's standard input. The command begins once the pod has the last byte.
    */
-  async #brief(file: string | undefined): Promise<void> {
+  async #sendInput(file: string | undefined): Promise<void> {
     const { api, waitMs, interrupted } = this.#run;
-    const { config = '' } = this.#errand;
+    const { config = '' } = this.#command;
     const stalled = new AbortController();
     const timer = setTimeout(() => stalled.abort(), waitMs);
     const giveUp = (): void => stalled.abort();
@@ -146,7 +146,7 @@ class Agent {
       if (phase === 'Failed')
         throw new Error(`its pod failed: ${terminated?.message?.trim() ?? message ?? ''}`);
       if (waiting?.reason === 'ErrImageNeverPull')
-        throw new Error(`it lacks the image ${this.#errand.image}; name one that it has with --agent-image`);
+        throw new Error(`it lacks the image ${this.#command.image}; name one that it has with --agent-image`);
       why = waiting?.message ?? waiting?.reason ?? why;
       if (!running) continue;
       const log = await this.#log().catch(errorMessage);
@@ -166,9 +166,9 @@ class Agent {
 }
 
 /** It rejects only if the cluster refuses to create the pod, which it would for every node. */
-export async function runErrand(run: Run, errand: Errand): Promise<Outcome> {
-  const { node, image, program, args } = errand;
-  const agent = new Agent(run, errand);
+export async function runOnNode(run: Run, command: NodeCommand): Promise<Outcome> {
+  const { node, image, program, args } = command;
+  const agent = new Agent(run, command);
   // The name is this run's own, so a conflict means that an earlier try got through.
   await run.api.send('POST', PODS, agentPod(node, image, [program, ...args], run.lease)).catch(unless(409));
   try {

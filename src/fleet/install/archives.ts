@@ -1,13 +1,10 @@
 // The archives that `fleet install` can send: the files that it was given, or the one that it runs from.
-import { createReadStream, existsSync, mkdtempSync } from 'node:fs';
+import { existsSync, mkdtempSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { buffer } from 'node:stream/consumers';
 import { errorMessage } from '../../base/errors.ts';
 import { ConfigError } from '../../config/error.ts';
 import { run } from '../../node/host.ts';
 import { ARCHIVE_PARTS, imageOf, ownArchive } from '../../node/image.ts';
-
-const PLATFORMS: Record<number, string> = { 62: 'linux/amd64', 183: 'linux/arm64' };
 
 export interface Archive {
   readonly tag: string;
@@ -17,8 +14,8 @@ export interface Archive {
 }
 
 async function archiveIn(folder: string, file: Archive['file']): Promise<Archive> {
-  const elfHeader = await buffer(createReadStream(join(folder, 'runtime/node'), { end: 19 }));
-  return { tag: (await imageOf(folder)).tag, platform: PLATFORMS[elfHeader.readUInt16LE(18)] ?? '', file };
+  const { tag, architecture } = await imageOf(folder);
+  return { tag, platform: architecture === undefined ? '' : `linux/${architecture}`, file };
 }
 
 async function fromFile(path: string, scratch: string): Promise<Archive> {

@@ -7,13 +7,13 @@ import { readConfigFile } from '../../config/file.ts';
 import { type ConfigFlags, loadConfig } from '../../importers/load.ts';
 import { digest } from '../../node/install/record.ts';
 import { type Api, PODS } from '../api.ts';
-import { listMisses, type Miss } from '../groups.ts';
+import { listMisses, type MissedNode } from '../groups.ts';
 import { findMoved } from '../move.ts';
 import { type ClusterNode, INSTALLED_ANNOTATION, listNodes, listPods } from '../nodes.ts';
 import { DEFAULT_INTERVAL_MS, leastIntervalMs, roundedUp } from '../probe-cost.ts';
 import { checkRights, describeRight, RIGHTS } from '../rights.ts';
 import { type Answered, type Fleet, type Reading, readNode, survey } from '../survey.ts';
-import { type Errand, type Outcome, runErrand } from './agent.ts';
+import { type NodeCommand, type Outcome, runOnNode } from './agent.ts';
 import { agentPod, INSTALLED_PROGRAM, STAGED_CONFIG } from './agent-pod.ts';
 import { openArchives } from './archives.ts';
 import { takeLease } from './lease.ts';
@@ -40,12 +40,12 @@ export interface InstallOptions
   readonly scratch: string;
 }
 
-type Task = Omit<Errand, 'image'>;
+type Task = Omit<NodeCommand, 'image'>;
 
 interface Change {
   readonly verb: string;
   readonly tasks: readonly Task[];
-  readonly skipped: readonly Miss[];
+  readonly skipped: readonly MissedNode[];
   /** Follows a command that has succeeded. What it throws fails the node. */
   readonly confirm: (task: Task) => Promise<void>;
 }
@@ -69,19 +69,19 @@ async function carryOut(
 ): Promise<boolean> {
   const { api, say } = fleet;
   const { batch, waitMs, agentImage, interrupted, abandoned } = options;
-  const [errands, missed] = [[] as Errand[], [...skipped]];
+  const [commands, missed] = [[] as NodeCommand[], [...skipped]];
   for (const task of tasks) {
     const { node } = task;
     const image = agentImage ?? node.localImage;
     if (!node.isReady) missed.push({ node, why: "the node isn't Ready" });
-    else if (image) errands.push({ ...task, image });
+    else if (image) commands.push({ ...task, image });
     else missed.push({ node, why: 'it lists no image; name one that it has with --agent-image' });
   }
-  const [first] = errands;
+  const [first] = commands;
   if (!first) return sumUp({ done: 0, failed: 0, left: 0, missed }, say);
   [
-    `${options.dryRun ? 'Would' : 'Going to'} ${verb} on ${count(errands.length, 'node')}:`,
-    ...describeOrder(errands, batch),
+    `${options.dryRun ? 'Would' : 'Going to'} ${verb} on ${count(commands.length, 'node')}:`,
+    ...describeOrder(commands, batch),
   ].forEach(say);
   if (options.dryRun) {
     // Admission, such as Pod Security, may refuse what RBAC allows.
@@ -92,10 +92,10 @@ async function carryOut(
   }
 
   const lease = await takeLease(fleet, interrupted);
-  async function visit(errand: Errand): Promise<Outcome> {
-    const outcome = await runErrand({ api, lease, waitMs, interrupted }, errand);
+  async function visit(command: NodeCommand): Promise<Outcome> {
+    const outcome = await runOnNode({ api, lease, waitMs, interrupted }, command);
     if (outcome.kind !== 'done') return outcome;
-    return confirm(errand).then(
+    return confirm(command).then(
       () => outcome,
       (error: unknown) => ({
         kind: 'failed',
@@ -108,7 +108,7 @@ async function carryOut(
   });
   try {
     const shouldStop = (): boolean => interrupted.aborted || lease.isLost();
-    const progress = await Promise.race([gaveUp, rollOut(errands, { batch, visit, shouldStop, say })]);
+    const progress = await Promise.race([gaveUp, rollOut(commands, { batch, visit, shouldStop, say })]);
     if (lease.isLost()) say('The lease of this run has lapsed, or was deleted.');
     return sumUp({ ...progress, missed: [...missed, ...progress.missed] }, say);
   } finally {
@@ -171,7 +171,7 @@ export async function install(fleet: Fleet, options: InstallOptions): Promise<bo
       `With ${count(all.length, 'node')}, workers probe at most every ${needed}, which keeps each master's cost under a core.`,
     );
 
-  const [tasks, skipped] = [[] as Task[], [] as Miss[]];
+  const [tasks, skipped] = [[] as Task[], [] as MissedNode[]];
   for (const reading of readings) {
     const { node, status } = reading;
     const archive = archives.get(node.platform);

@@ -1,7 +1,7 @@
 // The order of an install or an uninstall: one worker, the other workers in batches, then each master alone.
 import { count } from '../../admin/format.ts';
-import { listMisses, type Miss, nameNodes } from '../groups.ts';
-import { type Errand, NOTHING_TO_CHANGE, type Outcome } from './agent.ts';
+import { listMisses, type MissedNode, nameNodes } from '../groups.ts';
+import { type NodeCommand, NOTHING_TO_CHANGE, type Outcome } from './agent.ts';
 
 /**
  * If this many nodes are out of reach before any has succeeded, the cause is likely common to all, so the rollout
@@ -12,7 +12,7 @@ const MAX_FALSE_STARTS = 3;
 export interface Progress {
   readonly done: number;
   /** Nodes that couldn't be reached, and are unchanged. */
-  readonly missed: Miss[];
+  readonly missed: MissedNode[];
   readonly failed: number;
   /** How many were never tried, because the rollout stopped. */
   readonly left: number;
@@ -20,23 +20,23 @@ export interface Progress {
 
 export interface RolloutOptions {
   readonly batch: number;
-  readonly visit: (errand: Errand) => Promise<Outcome>;
+  readonly visit: (command: NodeCommand) => Promise<Outcome>;
   readonly shouldStop: () => boolean;
   readonly say: (line: string) => void;
 }
 
-const inOrder = (errands: readonly Errand[]): Errand[] =>
-  errands.toSorted((a, b) => Number(a.node.isMaster) - Number(b.node.isMaster));
+const inOrder = (commands: readonly NodeCommand[]): NodeCommand[] =>
+  commands.toSorted((a, b) => Number(a.node.isMaster) - Number(b.node.isMaster));
 
 /** Takes the next nodes off the queue. They go alone until one has shown that the change works. */
-function nextBatch(queue: Errand[], batch: number, isProven: boolean): Errand[] {
+function nextBatch(queue: NodeCommand[], batch: number, isProven: boolean): NodeCommand[] {
   const workers = queue.slice(0, batch).filter(({ node }) => !node.isMaster).length;
   return queue.splice(0, isProven ? Math.max(workers, 1) : 1);
 }
 
-export function describeOrder(errands: readonly Errand[], batch: number): string[] {
-  const names = (some: readonly Errand[]): string => nameNodes(some.map(({ node }) => node.name));
-  const [first, ...rest] = inOrder(errands);
+export function describeOrder(commands: readonly NodeCommand[], batch: number): string[] {
+  const names = (some: readonly NodeCommand[]): string => nameNodes(some.map(({ node }) => node.name));
+  const [first, ...rest] = inOrder(commands);
   const workers = rest.filter(({ node }) => !node.isMaster);
   const masters = rest.filter(({ node }) => node.isMaster);
   return [
@@ -46,14 +46,14 @@ export function describeOrder(errands: readonly Errand[], batch: number): string
   ];
 }
 
-export async function rollOut(errands: readonly Errand[], options: RolloutOptions): Promise<Progress> {
+export async function rollOut(commands: readonly NodeCommand[], options: RolloutOptions): Promise<Progress> {
   const { batch, visit, shouldStop, say } = options;
-  const queue = inOrder(errands);
-  const missed: Miss[] = [];
+  const queue = inOrder(commands);
+  const missed: MissedNode[] = [];
   let [done, failed] = [0, 0];
-  async function take(errand: Errand): Promise<void> {
-    const { node } = errand;
-    const outcome = await visit(errand);
+  async function take(command: NodeCommand): Promise<void> {
+    const { node } = command;
+    const outcome = await visit(command);
     if (outcome.kind === 'untouched') {
       missed.push({ node, why: outcome.why });
       say(`${node.name}: left as it was`);
@@ -62,7 +62,7 @@ export async function rollOut(errands: readonly Errand[], options: RolloutOption
       [`${node.name}: failed`, ...outcome.output.split('\n').map((line) => `    ${line}`)].forEach(say);
     } else {
       const isIdle = outcome.output.endsWith(NOTHING_TO_CHANGE);
-      say(`${node.name}: ${isIdle ? 'nothing to change' : 'done'} (${++done} of ${errands.length})`);
+      say(`${node.name}: ${isIdle ? 'nothing to change' : 'done'} (${++done} of ${commands.length})`);
     }
   }
   while (queue.length > 0 && failed === 0 && !shouldStop()) {

@@ -78,8 +78,8 @@ function readOuterBalancers(
   if (first && lines.length <= MAX_RULES) {
     const tests = lines.map(conditionsIn(frontend, readTest)).filter((test) => test !== undefined);
     if (tests.length < lines.length) return;
-    keepOuterBalancers(out, first, 'tcp-request connection expect-proxy', named, (holding) =>
-      tests.some((test) => test(holding)),
+    keepOuterBalancers(out, first, 'tcp-request connection expect-proxy', named, (matched) =>
+      tests.some((test) => test(matched)),
     );
     frontend.use(lines);
   }
@@ -103,7 +103,7 @@ export function readAccess(out: Translation, frontend: Section, backend: Section
     if (fetch !== 'src' || values.some((value) => value.startsWith('-'))) return undefined;
     const ranges = new Set(values.flatMap(rangesOf));
     for (const range of ranges) named.add(range);
-    return (holding) => holding.some((range) => ranges.has(range));
+    return (matched) => matched.some((range) => ranges.has(range));
   };
 
   readOuterBalancers(out, frontend, readTest, named);
@@ -130,9 +130,9 @@ export function readAccess(out: Translation, frontend: Section, backend: Section
   const lines = sets.flat().map(({ line }) => line);
   const first = lines.find(rejects);
   if (!first) return;
-  keepAccess(out, first, `tcp-request ${first.args.slice(0, 2).join(' ')}`, named, (holding) =>
+  keepAccess(out, first, `tcp-request ${first.args.slice(0, 2).join(' ')}`, named, (matched) =>
     sets.every((rules) => {
-      const rule = rules.find(({ applies }) => applies(holding));
+      const rule = rules.find(({ applies }) => applies(matched));
       return !rule || !rejects(rule.line);
     }),
   );

@@ -3,7 +3,7 @@ import { formatStatuses } from '../../config/http.ts';
 import type { Place } from '../directive.ts';
 import type { Translation } from '../translation.ts';
 import { readCheckRules, type CheckRules } from './check-rules.ts';
-import { readPace } from './pace.ts';
+import { readCheckTiming } from './check-timing.ts';
 import type { Option } from './values.ts';
 import type { Section } from './sections.ts';
 import { sharedOption, type Server } from './servers.ts';
@@ -111,6 +111,6 @@ export function readChecks(out: Translation, backend: Section, all: readonly Ser
   if (statuses) out.set(statuses.at, 'healthCheck.expectStatus', formatStatuses(statuses.value));
   if (body) out.set(body.at, 'healthCheck.expectBody', body.value);
   readPort(out, servers, rules);
-  readPace(out, check, backend, servers);
+  readCheckTiming(out, check, backend, servers);
   if (tls) readCredentials(out, servers, rules, global);
 }

@@ -1,7 +1,7 @@
 // Refuses or notes each directive that the translation has not used.
 import type { Directive } from '../directive.ts';
 import { NO_AFFINITY, OLD_WORKERS, REFUSED, RETRIES } from '../advice.ts';
-import type { Translation, Weight } from '../translation.ts';
+import type { Translation, Severity } from '../translation.ts';
 import { words } from './values.ts';
 import type { Section } from './sections.ts';
 
@@ -47,7 +47,7 @@ const anyOf = (text: string): string => `(${words(text).join('|')})`;
 /**
  * Options that no client can notice in mode tcp: they log, tune the kernel, match apilb's behaviour or apply to HTTP.
  */
-const UNSEEN_OPTIONS = anyOf(`
+const HARMLESS_OPTIONS = anyOf(`
   accept-invalid-http-\\w+ accept-unsafe-\\S+ allbackups checkcache contstats disable-h2-upgrade dontlog-normal dontlognull
   forceclose forwarded forwardfor h1-case-adjust-\\S+ http-\\S+ http_proxy httpchk httpclose httpslog idle-close-on-response
   log-\\S+ logasap originalto prefer-last-server socket-stats splice-\\w+ ssl-hello-chk tcp-check tcp-smart-\\w+`);
@@ -56,7 +56,7 @@ const UNSEEN_OPTIONS = anyOf(`
  * Matched against a directive's first three words; the first that fits decides. A known directive that none fits
  * is harmless: it is about logs, the process or HTTP, or does nothing without another that is listed here.
  */
-const IGNORED: readonly (readonly [RegExp, Weight, why?: string])[] = [
+const IGNORED: readonly (readonly [RegExp, Severity, why?: string])[] = [
   [/^(log|log-format|log-tag) /, 'harmless', 'apilb logs to standard output'],
   [/^option (tcp|http)log/, 'harmless', 'log.connections gives a line for each connection'],
   [
@@ -79,7 +79,7 @@ const IGNORED: readonly (readonly [RegExp, Weight, why?: string])[] = [
   [/^(maxconnrate|maxsessrate) /, 'milder', 'apilb accepts clients as fast as they come'],
   [/^((cli|srv)tcpka-|no option (cli|srv)?tcpka)/, 'changes', "keepalive is always on, at apilb's own pace"],
   [/^(no|default) option /, 'harmless'],
-  [new RegExp(`^option ${UNSEEN_OPTIONS} `), 'harmless'],
+  [new RegExp(`^option ${HARMLESS_OPTIONS} `), 'harmless'],
 
   [
     /^stats socket/,
@@ -135,7 +135,7 @@ function subjectOf({ name, args }: Directive): string {
 }
 
 /** Refuses each unused directive of a served section, unless it is known to be safe to ignore. */
-export function vetLeftovers(out: Translation, proxy: Section): void {
+export function refuseLeftovers(out: Translation, proxy: Section): void {
   for (const directive of proxy.directives.filter((each) => !proxy.isTaken(each))) {
     const start = startOf(directive);
     const why = REFUSALS.find(([pattern]) => pattern.test(start))?.[1];
@@ -153,7 +153,7 @@ export function vetLeftovers(out: Translation, proxy: Section): void {
 
 export function noteLeftovers(out: Translation, section: Section): void {
   for (const directive of section.own.filter((each) => !section.isTaken(each))) {
-    const [, weight, why] = IGNORED.find(([pattern]) => pattern.test(startOf(directive))) ?? [];
-    out.ignore(directive, subjectOf(directive), section.kind === 'userlist' ? undefined : why, weight);
+    const [, severity, why] = IGNORED.find(([pattern]) => pattern.test(startOf(directive))) ?? [];
+    out.ignore(directive, subjectOf(directive), section.kind === 'userlist' ? undefined : why, severity);
   }
 }

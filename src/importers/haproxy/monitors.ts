@@ -3,7 +3,7 @@ import { MAX_BACKENDS, MAX_BINDS } from '../../config/schema.ts';
 import type { Directive } from '../directive.ts';
 import type { Answer, Bind, Translation } from '../translation.ts';
 import { conditionsIn, MAX_RULES, numberTest, type ReadTest, type Test } from './conditions.ts';
-import { noteLeftovers, vetLeftovers } from './leftovers.ts';
+import { noteLeftovers, refuseLeftovers } from './leftovers.ts';
 import type { Section } from './sections.ts';
 
 const MAX_COUNTED = 8;
@@ -143,7 +143,7 @@ function readAnswers(out: Translation, frontend: Section): Answer[] {
   return answers;
 }
 
-export function readSidePort(out: Translation, frontend: Section, binds: readonly Bind[]): void {
+export function readMonitorOrPage(out: Translation, frontend: Section, binds: readonly Bind[]): void {
   const answers = frontend.last('mode')?.args[0] === 'http' ? readAnswers(out, frontend) : [];
   out.role = answers.length > 0 ? 'monitor' : 'page';
   for (const bind of binds)
@@ -165,6 +165,6 @@ export function readSidePort(out: Translation, frontend: Section, binds: readonl
       'changes',
     );
   frontend.use([...exporters, ...frontend.find('stats')]);
-  vetLeftovers(out, frontend);
+  refuseLeftovers(out, frontend);
   noteLeftovers(out, frontend);
 }

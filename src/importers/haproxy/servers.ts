@@ -2,7 +2,7 @@ import { show } from '../../config/error.ts';
 import { MAX_BACKENDS } from '../../config/schema.ts';
 import type { Directive } from '../directive.ts';
 import { KERNEL_TCP, REFUSED } from '../advice.ts';
-import type { Translation, Weight } from '../translation.ts';
+import type { Translation, Severity } from '../translation.ts';
 import { readAddress, readOptions, words, type Option, type OptionTable } from './values.ts';
 import type { Section } from './sections.ts';
 
@@ -38,7 +38,7 @@ const OWN_CHECK = "only this server's own check decides its health; give it one 
 const EVERY_ADDRESS = 'apilb uses every address of a name';
 
 /** Ignored server options that a client could notice, each with its note. The rest are about HTTP or a check's TLS. */
-const NOTED = new Map<string, readonly [Weight, why: string]>([
+const NOTED = new Map<string, readonly [Severity, why: string]>([
   ['agent-check', ['changes', OWN_CHECK]],
   ['track', ['changes', OWN_CHECK]],
   ['check-proto', ['changes', 'probes speak HTTP/1.1']],
@@ -79,7 +79,7 @@ export class Server {
   noteIgnored(out: Translation): void {
     for (const [name, option] of this.#options) {
       if (this.#taken.has(name)) continue;
-      const [weight, why] = NOTED.get(name) ?? [];
+      const [severity, why] = NOTED.get(name) ?? [];
       if (name === 'maxconn') out.ignoreCap(option, name, option.value);
       else if (name === 'init-addr' && /[\d:]/.test(option.value ?? ''))
         out.ignore(
@@ -88,7 +88,7 @@ export class Server {
           'a name that does not resolve has no address; put it in the hosts file',
           'changes',
         );
-      else out.ignore(option, name, why, weight);
+      else out.ignore(option, name, why, severity);
     }
   }
 }

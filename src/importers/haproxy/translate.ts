@@ -9,9 +9,9 @@ import { accessDependsOnPort, readAccess, withAddressLists } from './access.ts';
 import { readBinds } from './binds.ts';
 import { readChecks } from './checks.ts';
 import { portRules } from './conditions.ts';
-import { noteLeftovers, vetLeftovers } from './leftovers.ts';
+import { noteLeftovers, refuseLeftovers } from './leftovers.ts';
 import { readDirectives } from './lexer.ts';
-import { readSidePort } from './monitors.ts';
+import { readMonitorOrPage } from './monitors.ts';
 import { groupSections, type Section } from './sections.ts';
 import { followsClientPort, readServers } from './servers.ts';
 import { readBalance, readLimits, readResolvers, readTimeouts } from './tuning.ts';
@@ -71,7 +71,7 @@ function readService(
       const why = mode.args[0] === 'http' ? 'HTTP routing is not supported' : 'expected tcp';
       out.refuse(mode, `mode ${mode.args[0] ?? ''}`, `${why}; set mode tcp in ${show(proxy.title)}`);
     }
-    vetLeftovers(out, proxy);
+    refuseLeftovers(out, proxy);
     noteLeftovers(out, proxy);
   }
 }
@@ -133,7 +133,8 @@ function* readFrontend(
           : new Translation(header, title, [name, target ?? name]);
     const binds = readBinds(out, frontend).filter(({ port }) => group.ports.includes(port));
     if (backend) used.add(backend);
-    if (!route || (backend && !proxies(backend) && unknown.length === 0)) readSidePort(out, frontend, binds);
+    if (!route || (backend && !proxies(backend) && unknown.length === 0))
+      readMonitorOrPage(out, frontend, binds);
     else {
       for (const bind of binds) out.listen(bind);
       for (const rule of unknown) out.refuse(rule, rule.name, REFUSED.routing);

@@ -1,7 +1,7 @@
 import { keepAccess, keepProxiedBinds } from '../access.ts';
 import { REFUSED, RETRIES } from '../advice.ts';
 import type { WordBudget } from '../directive.ts';
-import { Translation, type Weight } from '../translation.ts';
+import { Translation, type Severity } from '../translation.ts';
 import type { Block } from './parser.ts';
 import { readServer, readUpstream } from './upstream.ts';
 import { named, readListen, readTime, soleArgument, splitParameter } from './values.ts';
@@ -40,7 +40,7 @@ const READ = [
 ];
 
 /** Notes for ignored directives, matched like `REFUSALS`. No client can notice the ones that aren't listed. */
-const REMARKS: readonly (readonly [RegExp, Weight, why: string])[] = [
+const REMARKS: readonly (readonly [RegExp, Severity, why: string])[] = [
   [/^proxy_next_upstream(_\w+ 0| on)$/, 'harmless', RETRIES],
   [/^proxy_next_upstream/, 'milder', RETRIES],
   [
@@ -57,15 +57,15 @@ const REMARKS: readonly (readonly [RegExp, Weight, why: string])[] = [
   ],
 ];
 
-function vet(out: Translation, line: Block): void {
+function refuseOrNote(out: Translation, line: Block): void {
   const { name, args } = line;
   if (READ.includes(name)) return;
   const start = `${name} ${args[0] ?? ''}`;
   const why = REFUSALS.find(([pattern]) => pattern.test(start))?.[1];
   if (why !== undefined) out.refuse(line, name, why);
   else if (IGNORED.includes(name) || /^(proxy_)?ssl_/.test(name)) {
-    const [, weight, remark] = REMARKS.find(([pattern]) => pattern.test(start)) ?? [];
-    out.ignore(line, name, remark, weight);
+    const [, severity, remark] = REMARKS.find(([pattern]) => pattern.test(start)) ?? [];
+    out.ignore(line, name, remark, severity);
   } else out.refuseUnknown(line, name, [...READ, 'server', 'upstream', ...IGNORED]);
 }
 
@@ -101,7 +101,7 @@ function readAccess(out: Translation, lines: readonly Block[]): void {
     denial,
     'deny',
     new Set(ranges),
-    (holding) => rules.find(({ range }) => range === 'all' || holding.includes(range))?.line.name !== 'deny',
+    (matched) => rules.find(({ range }) => range === 'all' || matched.includes(range))?.line.name !== 'deny',
   );
 }
 
@@ -173,7 +173,7 @@ function readRoute(
   if (listens.length === 0) out.refuse(server, 'server', 'expected a listen in it');
   for (const listen of listens)
     for (const bind of readListen(out, listen)) if (ports.includes(bind.port)) out.listen(bind);
-  for (const line of lines) vet(out, line);
+  for (const line of lines) refuseOrNote(out, line);
   readAccess(
     out,
     lines.filter((line) => family(line) === 'allow'),

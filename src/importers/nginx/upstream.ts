@@ -2,7 +2,7 @@ import { show } from '../../config/error.ts';
 import { NO_AFFINITY } from '../advice.ts';
 import type { Backend, Translation } from '../translation.ts';
 import type { Block } from './parser.ts';
-import { named, readTime, splitParameter, vetAddress } from './values.ts';
+import { named, readTime, splitParameter, checkAddress } from './values.ts';
 
 const PARAMETERS = [
   'weight',
@@ -19,7 +19,7 @@ const DIRECTIVES = ['server', 'least_conn', 'least_time', 'hash', 'random', 'zon
 /** A `server` line, or a `proxy_pass` that names an address. */
 export function readServer(out: Translation, line: Block): void {
   const [address = '', ...parameters] = line.args;
-  if (!vetAddress(out, line, address)) return;
+  if (!checkAddress(out, line, address)) return;
   if (!/:\d+$/.test(address)) {
     const expected = line.name === 'server' ? 'host:port' : 'host:port or the name of an upstream';
     out.refuse(line, line.name, `expected ${expected}, got ${show(address)}`);

@@ -53,7 +53,7 @@ export function soleArgument(out: Translation, block: Block): string | undefined
 }
 
 /** Whether apilb can use `address`. If not, it is refused. */
-export function vetAddress(out: Translation, block: Block, address: string): boolean {
+export function checkAddress(out: Translation, block: Block, address: string): boolean {
   if (address.startsWith('unix:')) out.refuse(block, `${block.name} ${address}`, REFUSED.notTcp);
   else if (address.includes('$')) out.refuse(block, `${block.name} ${address}`, REFUSED.template);
   else return true;
@@ -71,7 +71,7 @@ export function* readListen(out: Translation, listen: Block, defaultPort?: numbe
     else if (name !== 'ipv6only' && name !== 'proxy_protocol')
       out.refuseUnknown(listen, name, HARMLESS_ON_LISTEN);
   }
-  if (!vetAddress(out, listen, address)) return;
+  if (!checkAddress(out, listen, address)) return;
   const match = /^(?:(.*):)?(\d{1,5})(?:-(\d{1,5}))?$/.exec(address);
   const [, host = '*', low, high = low] = match ?? ['', address, defaultPort];
   if (!(Number(low) > 0 && Number(high) >= Number(low) && Number(high) <= 65_535)) {

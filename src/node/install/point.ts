@@ -7,7 +7,7 @@ import { findComponents } from '../components.ts';
 import { readIfThere } from '../host.ts';
 import { endpointOf, findKubelet, reaches, type Server } from '../kubelet.ts';
 import type { Desired } from './desired.ts';
-import { statusAt } from './holder.ts';
+import { statusAt } from './temporary-balancer.ts';
 import { addLine, hostsLine, removeLine } from './hosts.ts';
 import { readRecord, remember } from './record.ts';
 import { commonName, currentServer, kubeletMove, urlOf } from './server.ts';

@@ -3,7 +3,13 @@ import { statSync } from 'node:fs';
 import type { Status } from '../../model/status.ts';
 import type { Desired } from './desired.ts';
 import { fileStep } from './files.ts';
-import { Holder, holderPids, statusAt, stopHolders, whyNoMaster } from './holder.ts';
+import {
+  TemporaryBalancer,
+  temporaryPids,
+  statusAt,
+  stopTemporaryBalancers,
+  whyNoMaster,
+} from './temporary-balancer.ts';
 import { crashSince } from './pod-log.ts';
 import { remember } from './record.ts';
 import { UNIT_FILE } from './service.ts';
@@ -21,7 +27,7 @@ interface Swap {
   readonly during: Step[];
 }
 
-const RELEASE: Step = { title: 'stop the temporary balancer', apply: stopHolders };
+const RELEASE: Step = { title: 'stop the temporary balancer', apply: stopTemporaryBalancers };
 
 /** HAProxy and nginx can't hand a port over. The new pod waits beside the old, and binds the port as it is released. */
 function replaceProxy(file: string, socket: string, { timeoutMs }: Context): Step[] {
@@ -41,7 +47,7 @@ function reloadSteps(write: Step[], socket: string, { timeoutMs }: Context): Ste
   let tried: Status | undefined;
   async function release(): Promise<void> {
     tried = await statusAt(socket);
-    await stopHolders();
+    await stopTemporaryBalancers();
   }
   async function obstacle(): Promise<string | undefined> {
     const { configHash, lastReload } = (await statusAt(socket)) ?? {};
@@ -56,10 +62,10 @@ function reloadSteps(write: Step[], socket: string, { timeoutMs }: Context): Ste
 export async function planSwap(swap: Swap, context: Context): Promise<{ steps: Step[]; release: Step[] }> {
   const { desired, runner, socket, apilb, needsMaster, during } = swap;
   const { settings, proxy, manifest } = desired;
-  const holder = new Holder(desired, socket, context);
+  const temporary = new TemporaryBalancer(desired, socket, context);
   const what = manifest ? `the pod ${settings.name}` : 'the service';
-  const original = await holder.others();
-  const wasKilled = holderPids().length > 0;
+  const original = await temporary.others();
+  const wasKilled = temporaryPids().length > 0;
   // An install that was killed may have written the file already, and the old processes may be on their way out.
   const writtenAt = wasKilled
     ? (statSync(manifest ?? UNIT_FILE, { throwIfNoEntry: false })?.mtimeMs ?? 0)
@@ -71,15 +77,15 @@ export async function planSwap(swap: Swap, context: Context): Promise<{ steps: S
 
   const hold: Step = {
     title: 'start a temporary balancer with the new config, which takes the port and the connections',
-    apply: () => holder.start(apilb, needsMaster),
+    apply: () => temporary.start(apilb, needsMaster),
     // Steps are undone in reverse, so the old files are back by now.
     async undo() {
-      await holder.settle(`${what} to be as it was`, (others) => {
+      await temporary.settle(`${what} to be as it was`, (others) => {
         if (others.some((each) => failed.includes(each))) return 'the new one is still running';
         if (others.length > 0 || (original.length === 0 && !wasKilled)) return undefined;
         return 'a temporary balancer serves until install is run again, or the node restarts';
       });
-      await stopHolders();
+      await stopTemporaryBalancers();
     },
   };
 
@@ -102,13 +108,13 @@ export async function planSwap(swap: Swap, context: Context): Promise<{ steps: S
   const up: Step = {
     title: `wait for ${what}`,
     commits: during.length > 0,
-    apply: () => holder.settle(what, whyNotUp),
+    apply: () => temporary.settle(what, whyNotUp),
   };
 
   const notingFailed = (step: Step): Step => ({
     ...step,
     async undo() {
-      failed = (await holder.others()).filter((each) => !original.includes(each));
+      failed = (await temporary.others()).filter((each) => !original.includes(each));
       await step.undo?.();
     },
   });

@@ -12,7 +12,7 @@ import { isLocal } from '../intercept/address.ts';
 import { endpointOf, findKubelet, reaches, type Server } from '../kubelet.ts';
 import { flagsOfPod, parsePod } from '../manifest/read.ts';
 import { fileStep, linkStep, linkTarget, removeIfEmpty, removeTree, unitStep } from './files.ts';
-import { holderPids, statusAt, stopHolders } from './holder.ts';
+import { temporaryPids, statusAt, stopTemporaryBalancers } from './temporary-balancer.ts';
 import { removeLine } from './hosts.ts';
 import { releaseSteps, removeImage } from './image-store.ts';
 import { COMMAND_LINK } from './install.ts';
@@ -53,7 +53,7 @@ async function otherClients(listen: readonly Endpoint[]): Promise<string[]> {
 }
 
 /** The server for the kubelet: `--server`, or where it pointed before if that works without apilb, or else a master. */
-async function wayBack(
+async function serverWithoutApilb(
   flags: UninstallFlags,
   { server }: InstallRecord,
   status: Status | undefined,
@@ -98,7 +98,7 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
   const steps: Step[] = [];
   const usesApilb = existsSync(kubeconfig) && (await reaches(currentServer(kubeconfig).url, listen));
   if (usesApilb && (!proxy || record.server || flags.server !== undefined)) {
-    const server = await wayBack(flags, record, status, listen, kubeconfig);
+    const server = await serverWithoutApilb(flags, record, status, listen, kubeconfig);
     const title = `point ${kubeconfig} at ${describe(server)}, and restart the kubelet`;
     steps.push({ title, finishes: true, ...kubeletMove(() => Promise.resolve(server), listen, context) });
   }
@@ -123,7 +123,9 @@ export async function planUninstall(flags: UninstallFlags, context: Context): Pr
   const ownsLink = record.programs.includes(dirname(dirname(linkTarget(COMMAND_LINK) ?? '')));
   const removals: Step[] = [
     ...releaseSteps(),
-    ...(holderPids().length > 0 ? [{ title: 'stop the temporary balancer', apply: stopHolders }] : []),
+    ...(temporaryPids().length > 0
+      ? [{ title: 'stop the temporary balancer', apply: stopTemporaryBalancers }]
+      : []),
     ...(runner === UNIT_FILE ? unitStep(UNIT, undefined) : fileStep(runner, undefined)),
     { title: 'wait for apilb to stop', apply: () => waitFor('apilb to stop', isStopped, context.timeoutMs) },
     ...(intercept ? [remove("intercept's address and nftables table", undoIntercept)] : []),

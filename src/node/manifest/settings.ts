@@ -3,6 +3,7 @@ import { posix } from 'node:path';
 import { DEFAULT_LISTEN_PORT, parseListen } from '../../config/address.ts';
 import { formatDuration, MAX_DURATION_MS, parseDuration } from '../../config/duration.ts';
 import { ConfigError, show } from '../../config/error.ts';
+import { DEFAULT_ADMIN_PORT } from '../../config/schema.ts';
 import type { Config } from '../../config/types.ts';
 import { canonicalIp, covers, type Endpoint, formatEndpoint, isLoopback } from '../../base/endpoint.ts';
 import { interceptAddress } from '../intercept/rules.ts';
@@ -90,7 +91,6 @@ export interface PodSettings {
 
 /** On the node by default, and always in the pod. */
 export const STATE_DIR = '/var/lib/apilb';
-const ADMIN_PORT = 6445;
 /** Below the NodePorts and the ports that the kernel hands out. */
 const LIVENESS_PORTS = { first: 29_000, count: 1000 };
 const MIN_MEMORY_MIB = 128;
@@ -105,7 +105,11 @@ export function podSettings(flags: ManifestFlags): PodSettings {
   const master = flags.master ?? false;
   const listen = (flags.listen ?? []).map(listener);
   if (master && listen.every(({ service }) => service)) listen.unshift(listener('0.0.0.0'));
-  const admin = bindable('--admin-listen', flags.adminListen ?? String(ADMIN_PORT), ADMIN_PORT);
+  const admin = bindable(
+    '--admin-listen',
+    flags.adminListen ?? String(DEFAULT_ADMIN_PORT),
+    DEFAULT_ADMIN_PORT,
+  );
   if (listen.some(({ port }) => port === admin.port)) {
     throw new ConfigError(`--listen: port ${admin.port} is the admin port; move one with --admin-listen`);
   }

@@ -50,24 +50,24 @@ export function whyNoMaster({ backends }: Status): string | undefined {
 }
 
 /** The running temporary balancers, including any that a killed install left behind. */
-export function holderPids(): number[] {
+export function temporaryPids(): number[] {
   return processes().flatMap(({ pid, args }) =>
     flagValue(args, '--config')?.endsWith(`/${TRIAL_NAME}`) ? pid : [],
   );
 }
 
 /** Stops them and waits. Each first hands its connections to the pod or the service. */
-export async function stopHolders(): Promise<void> {
-  for (const pid of holderPids()) process.kill(pid, 'SIGTERM');
+export async function stopTemporaryBalancers(): Promise<void> {
+  for (const pid of temporaryPids()) process.kill(pid, 'SIGTERM');
   await waitFor(
     'the temporary balancer to stop',
-    () => holderPids().map((pid) => `it is process ${pid}`)[0],
+    () => temporaryPids().map((pid) => `it is process ${pid}`)[0],
     STOP_MS,
   );
   rmSync(RUN_DIR, { recursive: true, force: true });
 }
 
-export class Holder {
+export class TemporaryBalancer {
   readonly #desired: Desired;
   readonly #socket: string;
   readonly #context: Context;
@@ -87,9 +87,9 @@ export class Holder {
    */
   async others(): Promise<string[]> {
     const status = await statusAt(this.#socket);
-    const holders = holderPids();
+    const temporary = temporaryPids();
     const all = status ? [status, ...status.standbys, ...status.handingOver] : [];
-    return all.flatMap(({ pid, startedAt }) => (holders.includes(pid) ? [] : startedAt)).sort();
+    return all.flatMap(({ pid, startedAt }) => (temporary.includes(pid) ? [] : startedAt)).sort();
   }
 
   /** Resolves once it has every port and connection. It takes them only if the new config can serve them. */

@@ -19,7 +19,7 @@ function least(
   out: Translation,
   servers: readonly Server[],
   name: string,
-  unsaid = Infinity,
+  unset = Infinity,
 ): Given | undefined {
   const options = servers.map((server) => server.take(name));
   const [first, ...others] = [...new Set(options)]
@@ -30,14 +30,19 @@ function least(
     })
     .sort((a, b) => a.value - b.value);
   if (!first) return undefined;
-  const value = options.includes(undefined) ? Math.min(first.value, unsaid) : first.value;
+  const value = options.includes(undefined) ? Math.min(first.value, unset) : first.value;
   if (value !== first.value || others.some((other) => other.value !== value))
     out.remark('milder', first.at, name, 'servers differ in it, and apilb takes the least for all');
   return { at: first.at, value };
 }
 
 /** Call it after `timeouts.connect` is read. */
-export function readPace(out: Translation, check: Place, backend: Section, servers: readonly Server[]): void {
+export function readCheckTiming(
+  out: Translation,
+  check: Place,
+  backend: Section,
+  servers: readonly Server[],
+): void {
   const inter = least(out, servers, 'inter', HAPROXY.interMs);
   const fast = least(out, servers, 'fastinter');
   const fall = least(out, servers, 'fall', HAPROXY.fall);
