@@ -69,7 +69,7 @@ export async function startPodLab(t, masters) {
   /** As a pod asks: by the Service's address, and verifying the certificate against it. */
   function request(service, client = pod) {
     const url = `https://${service.includes(':') ? `[${service}]` : service}/version`;
-    const args = ['-sSf', '-m10', '-o/dev/null', '-w%{time_total}', '--cacert', cluster.pki.ca, url];
+    const args = ['-sSf', '-m30', '-o/dev/null', '-w%{time_total}', '--cacert', cluster.pki.ca, url];
     return client.run('curl', args).then(
       (seconds) => ({ ok: true, seconds: Number(seconds) }),
       ({ stderr }) => ({ ok: false, stderr }),

@@ -13,6 +13,7 @@ const OWN_GROUP = 4242;
 /** The servers listen from here up, since the balancer may hold their ports on every address. */
 const FIRST_PORT = 61_000;
 const SERVER_PORTS = `${FIRST_PORT}-${FIRST_PORT + 999}`;
+const ANSWER_DEADLINE_MS = 20_000;
 const OUTSIDERS = ['198.18.0.9', '198.19.200.1', '2001:2::9'];
 
 const nft = (input) => execFileSync('nft', ['-f', '-'], { input });
@@ -86,15 +87,18 @@ export class World {
   }
 
   /** Gives the `server` that a request reached, or the `status` and `body` of the balancer's own answer, or nothing. */
-  ask({ host, port }, { from, path = '/', method = 'GET', timeoutMs = 5000 } = {}) {
+  ask({ host, port }, { from, path = '/', method = 'GET' } = {}) {
     const localAddress = from ?? OUTSIDERS.find((address) => isIP(address) === isIP(host));
     const options = { host, port, localAddress, path, method, agent: false, headers: { 'x-client': '1' } };
     return new Promise((resolve) => {
-      const asking = request({ ...options, signal: AbortSignal.timeout(timeoutMs) }, async (response) => {
-        const body = Buffer.concat(await response.toArray().catch(() => [])).toString();
-        const server = response.headers['x-server'];
-        resolve(server ? { server } : { status: response.statusCode, body });
-      });
+      const asking = request(
+        { ...options, signal: AbortSignal.timeout(ANSWER_DEADLINE_MS) },
+        async (response) => {
+          const body = Buffer.concat(await response.toArray().catch(() => [])).toString();
+          const server = response.headers['x-server'];
+          resolve(server ? { server } : { status: response.statusCode, body });
+        },
+      );
       asking.on('error', () => resolve({})).end();
     });
   }

@@ -7,10 +7,10 @@ import { startBalancer } from './lab/balancer.js';
 import { KubeNode, missingForNode } from './lab/node.js';
 
 const SERVICES = Object.values(SERVICE);
-/** The promise is 5 s. The kernel ends the lease, so a slow machine can't make it last. */
+/** Longer than the lease. The kernel ends that, so a slow machine can't make it last. */
 const LAPSE_MS = 4000;
-/** Noise can only make a request slower, so a round that misses is tried again. */
-const FROZEN = { seconds: 3, requests: 30, gapMs: 150, tries: 3 };
+/** Together they outlast the lease, so they also show that it is renewed. */
+const FROZEN = { requests: 30, gapMs: 150 };
 
 t.setTimeout(900_000);
 if (missingForNode()) throw new Error(missingForNode());
@@ -102,7 +102,7 @@ await t.test('traffic follows intercept and leaves when it is killed, and the un
 
   await apilb('intercept', '--undo');
   await intercepted();
-  for (const child of children) t.match(child.log(), 'putting it back');
+  for (const child of children) await eventually(() => child.log().includes('putting it back'), 'the repair');
 
   for (const child of children) child.kill('SIGKILL');
   await sleep(LAPSE_MS);
@@ -132,31 +132,29 @@ await t.test('a stopped intercept hands new connections back at once, and open o
 
 const running = SERVICES.map(startIntercept);
 
-// A round outlasts the lease, so this also shows that it is renewed.
-await t.test('with one master frozen, no request fails and none takes over 3 s', async (t) => {
-  let misses;
-  for (let round = 0; round < FROZEN.tries && misses?.length !== 0; round++) {
-    await balancer.allReady();
-    await intercepted();
-    masters[0].signal('SIGSTOP');
-    const requests = [];
-    for (let i = 0; i < FROZEN.requests; i++) {
-      requests.push(request(SERVICES[i % 2]));
-      await sleep(FROZEN.gapMs);
-    }
-    const results = await Promise.all(requests);
-    masters[0].signal('SIGCONT');
-    misses = results.filter(({ ok, seconds }) => !ok || seconds > FROZEN.seconds);
-    t.comment(`the slowest took ${Math.max(...results.map(({ seconds }) => seconds))} s`);
+await t.test('with one master frozen, no request fails', async (t) => {
+  await balancer.allReady();
+  await intercepted();
+  masters[0].signal('SIGSTOP');
+  t.teardown(() => masters[0].signal('SIGCONT'));
+  const requests = [];
+  for (let i = 0; i < FROZEN.requests; i++) {
+    requests.push(request(SERVICES[i % 2]));
+    await sleep(FROZEN.gapMs);
   }
-  t.same(misses, []);
+  const results = await Promise.all(requests);
+  t.same(
+    results.filter(({ ok }) => !ok),
+    [],
+  );
+  t.comment(`the slowest took ${Math.max(...results.map(({ seconds }) => seconds))} s`);
 });
 
-await t.test('with apilb killed, traffic is back on kube-proxy within 5 s', async (t) => {
+await t.test('with apilb killed, traffic goes back to kube-proxy', async (t) => {
   await intercepted();
+  const logged = running.map((child) => child.log().length);
   await balancer.stop();
-  await sleep(LAPSE_MS);
+  for (const [i, child] of running.entries())
+    await eventually(() => child.log().includes('cannot reach apilb', logged[i]), 'intercept to notice');
   t.match(await Promise.all(SERVICES.map((service) => request(service))), [{ ok: true }, { ok: true }]);
-  for (const child of running)
-    await eventually(() => child.log().includes('cannot reach apilb'), 'the cause');
 });

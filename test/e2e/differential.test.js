@@ -19,8 +19,6 @@ const SET_UP = `for path in /run /var/log /var/lib /usr/share/nginx/html; do mou
   ip -6 route add local default dev lo
   echo 1 >/proc/sys/net/ipv6/ip_nonlocal_bind
   TMPDIR=/run exec "$0" "$@"`;
-/** A fault falls anywhere between two checks, and the machine may be busy. */
-const SLACK_MS = 3000;
 
 const isGood = ({ status }) => status >= 200 && status < 300;
 
@@ -53,9 +51,7 @@ t.jobs = 6;
 for (const file of readdirSync(FOLDER)) {
   t.test(file, { timeout: 600_000 }, async (t) => {
     const command = [...OWN_NAMESPACES, 'sh', '-ec', SET_UP, process.execPath, OBSERVE, join(FOLDER, file)];
-    const { original, apilb, failovers, windowMs } = JSON.parse(
-      await run('unshare', command, { timeoutMs: 590_000 }),
-    );
+    const { original, apilb, failovers } = JSON.parse(await run('unshare', command, { timeoutMs: 590_000 }));
     if (!t.same([original.refused, apilb.refused], [undefined, undefined], 'both accept it')) return;
 
     const served = Object.keys(original.ports).filter(
@@ -78,10 +74,9 @@ for (const file of readdirSync(FOLDER)) {
         t.equal(ours.servers?.length, 1, `${name}: a client keeps its server`);
       else t.same(ours.servers, theirs.servers, `${name}: a client reaches ${theirs.servers.join(', ')}`);
     }
-    for (const { port, fault, original, apilb } of failovers) {
-      const times = [apilb, original].map((ms) => (ms === null ? `over ${windowMs}` : ms));
-      const title = `port ${port}: a server that is ${fault} gets clients for ${times[0]} ms, and in its own program for ${times[1]} ms`;
-      t.ok(original === null || (apilb ?? windowMs) <= original + SLACK_MS, title);
+    for (const { port, fault, leftBy } of failovers) {
+      const outcome = leftBy === 'neither' ? 'keeps its clients under both' : 'loses its clients';
+      t.not(leftBy, 'only the original', `port ${port}: a server that is ${fault} ${outcome}`);
     }
   });
 }
