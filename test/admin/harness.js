@@ -101,13 +101,6 @@ export async function occupy(t, options = loopback()) {
   return server;
 }
 
-export async function freePort(t) {
-  const server = await occupy(t);
-  const { port } = server.address();
-  await once(server.close(), 'close');
-  return port;
-}
-
 /** A program's path, and tap options that skip without it. CI must have it. */
 export function needs(program) {
   const path = spawnSync('sh', ['-c', `command -v ${program}`], { encoding: 'utf8' }).stdout.trim();

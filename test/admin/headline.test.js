@@ -67,8 +67,8 @@ const ca = createCa();
 const names = ['api.infra.local'];
 const [valid, expired] = [365, 0].map((days) => ca.issue({ names, days }));
 
-function passes(port) {
-  const options = { host: '127.0.0.1', port, agent: false, ca: ca.cert, servername: names[0], timeout: 3000 };
+function passes(port, timeout) {
+  const options = { host: '127.0.0.1', port, agent: false, ca: ca.cert, servername: names[0], timeout };
   return new Promise((resolve) => {
     const request = get(options, (response) => resolve(response.resume().statusCode === 200));
     request.on('error', () => resolve(false)).on('timeout', () => request.destroy());
@@ -118,7 +118,8 @@ for (const [what, works, headline, prepare] of [
     const lb = await startBalancer(t, { backends: backendsOf([master]), ...(await prepare(t, master)) });
     let passed;
     await until(async () => {
-      passed = await passes(lb.port);
+      // Only a client that is expected to fail gives up early. A slow machine mustn't fail the others.
+      passed = await passes(lb.port, works ? 60_000 : 3000);
       return headline.test(headlineOf(lb.status()).headline);
     }, `the headline ${headline}`);
     t.equal(passed, works);

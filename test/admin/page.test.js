@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { connect } from 'node:tls';
 import { chromium } from 'playwright-core';
 import t from 'tap';
@@ -204,20 +205,21 @@ t.test('an open page says that the real command is stopping', options, async (t)
   const config = { listen: '127.0.0.1:0', admin: { listen: '127.0.0.1:0' }, backends: [address] };
   const file = `${shortFolder(t)}/config.json`;
   writeFileSync(file, JSON.stringify({ ...config, resolver: { hostsFile: '/dev/null', nameservers: [] } }));
-  async function titleAfterStop() {
-    const balancer = await startCli(t, ['--config', file]);
-    const { page, reads } = await visit(t, portOf(await balancer.status()));
-    await reads('1 of 1 master usable');
-    await page.waitForRequest(/wait/);
-    await balancer.status();
-    balancer.child.kill('SIGTERM');
-    await reads(/^Stopping|^No answer/);
-    return page.title();
-  }
-  // A page that is between two requests when the port closes can only say that there is no answer.
-  let title = '';
-  for (let tries = 0; tries < 5 && !title.startsWith('Stopping'); tries++) title = await titleAfterStop();
-  t.match(title, /^Stopping/);
+  // Only a page with a request open can be told, so the signal is sent as one arrives.
+  const hook = `${dirname(file)}/hook.cjs`;
+  writeFileSync(
+    hook,
+    `let sent;
+     require('diagnostics_channel').subscribe('http.server.request.start', ({ request }) => {
+       if (request.url.includes('wait')) sent ??= process.kill(process.pid, 'SIGTERM');
+     });`,
+  );
+  const env = { ...process.env, NODE_OPTIONS: `--require=${hook}` };
+  const balancer = await startCli(t, ['--config', file], { env });
+  const { page, reads } = await visit(t, portOf(await balancer.status()));
+  t.equal((await balancer.ended).code, 0);
+  await reads(/no answer/i);
+  t.match(await page.title(), /^Stopping or stopped: no answer since/);
 });
 
 t.test('text from configs and masters stays text', options, async (t) => {

@@ -1,21 +1,15 @@
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
-import { createServer } from 'node:net';
 import t from 'tap';
 import { scratch, startApi } from '../discovery/harness.js';
 import { runCli, startCli } from '../support/cli.js';
 import { until } from '../support/wait.js';
 import { createCa } from '../support/pki.js';
+import { freePort } from '../support/ports.js';
 
 const served = createCa().issue({ names: ['api.infra.local'] });
 
-async function freeAddress() {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address();
-  await once(server.close(), 'close');
-  return `127.0.0.1:${port}`;
-}
+const freeAddress = async () => `127.0.0.1:${await freePort()}`;
 
 async function writeConfig(t, admin, ...others) {
   const { write } = await scratch(t);

@@ -1,7 +1,8 @@
 import { existsSync } from 'node:fs';
 import t from 'tap';
 import { revoke } from '../../src/runtime/port.ts';
-import { ask, freePort, loopback, occupy, open, shortFolder, startAdmin } from '../admin/harness.js';
+import { ask, loopback, occupy, open, shortFolder, startAdmin } from '../admin/harness.js';
+import { freePort } from '../support/ports.js';
 
 const REFUSED = { code: 'ECONNREFUSED' };
 const linux = { skip: process.platform !== 'linux' && 'needs all of 127.0.0.0/8' };
@@ -12,7 +13,7 @@ const elsewhere = (port) => ({ host: '127.0.0.2', port });
 t.test('a moved port takes over, and an open connection is still answered', async (t) => {
   const { admin, port, apply } = await startAdmin(t);
   const early = await open(t, port);
-  const next = await freePort(t);
+  const next = await freePort();
   await apply({ listen: loopback(next) });
   t.equal(admin.address, `127.0.0.1:${next}`);
   t.equal((await ask(next, '/livez')).code, 200);
@@ -50,7 +51,7 @@ t.test('a wildcard that another program blocks leaves loopback serving', linux, 
 t.test('one taken port undoes the whole change', async (t) => {
   const { port, apply } = await startAdmin(t);
   const taken = (await occupy(t)).address().port;
-  const next = await freePort(t);
+  const next = await freePort();
   const socket = `${shortFolder(t)}/s`;
   const monitors = [{ listen: loopback(taken), path: '/up' }];
   await t.rejects(apply({ listen: loopback(next), socket, monitors }), new RegExp(`127.0.0.1:${taken}`));
@@ -60,7 +61,7 @@ t.test('one taken port undoes the whole change', async (t) => {
 });
 
 t.test('a monitor answers on its own paths only, whatever the masters do', async (t) => {
-  const port = await freePort(t);
+  const port = await freePort();
   const monitor = (path) => ({ listen: loopback(port), path });
   const { status, apply } = await startAdmin(t, { monitors: [monitor('/a'), monitor('/b')] });
   status.ready = false;
@@ -72,7 +73,7 @@ t.test('a monitor answers on its own paths only, whatever the masters do', async
 
 t.test('localhost is bound without a lookup, on IPv6 too where the host has it', async (t) => {
   const hasIpv6 = await occupy(t, { host: '::1', port: 0 }).then(Boolean, () => false);
-  const port = await freePort(t);
+  const port = await freePort();
   await startAdmin(t, { listen: { host: 'localhost', port } });
   t.equal((await ask(port, '/livez')).code, 200);
   if (hasIpv6) t.equal((await ask({ host: '::1', port }, '/livez')).code, 200);
@@ -88,7 +89,7 @@ t.test('close frees the port and ends idle connections', async (t) => {
 });
 
 t.test('a socket that another process has shut down listens again', linux, async (t) => {
-  const port = await freePort(t);
+  const port = await freePort();
   const { listeners, engine, listenersClock } = await startAdmin(t, { listen: loopback(port) });
   await revoke(engine, listeners.ports[0].socket);
   await t.rejects(ask(port, '/livez'), REFUSED);

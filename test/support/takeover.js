@@ -43,14 +43,15 @@ export async function startSite(t) {
     return process;
   }
 
-  const status = (at = admin) =>
-    fetch(`http://127.0.0.1:${at}/status`, { signal: AbortSignal.timeout(2000) })
+  const status = (at = admin, withinMs = 60_000) =>
+    fetch(`http://127.0.0.1:${at}/status`, { signal: AbortSignal.timeout(withinMs) })
       .then((response) => response.json())
       .catch(() => undefined);
   /** Waits until `process` answers the admin port, with a status that passes `check`. */
   const servedBy = ({ child }, check = () => true) =>
     until(async () => {
-      const now = await status();
+      // A process that a test has frozen may have accepted the request, and will never answer it.
+      const now = await status(admin, 2000);
       return now?.pid === child.pid && now.phase === 'serving' && check(now) && now;
     }, `process ${child.pid} to serve and ${check}`);
   /** The texts of the page's events, newest first. */
