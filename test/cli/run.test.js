@@ -73,7 +73,7 @@ t.test('a reload moves the admin port and changes the log level', async (t) => {
       () => false,
     ),
   );
-  await t.rejects(lb.get('/livez'));
+  await t.rejects(lb.get('/livez'), { cause: { code: 'ECONNREFUSED' } });
   await collect((await dial(t, lb.port)).end('x'));
   lb.child.kill();
   t.notMatch((await lb.ended).stdout, /"connection"|stopping/);
@@ -242,6 +242,8 @@ for (const engine of ENGINE_NAMES) {
       t.ok(outcomes.filter(Boolean).length < 50);
       t.equal(await roundTrip(first), 'ping');
       if (!squeezed) {
+        t.ok(outcomes.includes(true), 'those that fit are served');
+        await until(() => lb.lines().some(({ reason }) => reason === 'shed'));
         t.equal((await lb.get('/livez')).status, 200);
         t.equal((await reloadBy(lb, () => lb.child.kill('SIGHUP'))).ok, true);
       }

@@ -1,6 +1,6 @@
 import { until } from '../support/wait.js';
 import { startCluster, test } from './helpers.js';
-import { backend, healthy, workers } from './stand-in.js';
+import { backend, healthy, refusing, workers } from './stand-in.js';
 
 test('a drain reaches every node, ends after 4 h by default, and is undone', async (t) => {
   const { fleet, commands } = await startCluster(t, workers(2));
@@ -84,4 +84,13 @@ test('--wait fails if the drain ends on a node meanwhile', async (t) => {
   await until(() => commands.length > 0);
   nodes[0].status.backends[0].drained = false;
   t.match(await ended, { code: 1, stdout: 'w1: the drain has ended there' });
+});
+
+test('--wait fails if a node can no longer be asked', async (t) => {
+  const nodes = workers(1);
+  const { spawn, commands } = await startCluster(t, nodes);
+  const { ended } = spawn('drain', 'm1', '--wait');
+  await until(() => commands.length > 0);
+  nodes[0].forward = refusing;
+  t.match(await ended, { code: 1, stdout: /Not known to be empty on 1 node:\n {2}w1: / });
 });

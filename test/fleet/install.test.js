@@ -7,7 +7,7 @@ import { ARCHIVE_PARTS } from '../../src/node/image.ts';
 import { run } from '../e2e/lab/run.js';
 import { until } from '../support/wait.js';
 import { startCluster, test } from './helpers.js';
-import { healthy, MASTER, workers } from './stand-in.js';
+import { answering, healthy, MASTER, workers } from './stand-in.js';
 
 const JOB = '/apis/batch/v1/namespaces/kube-system/jobs/apilb-fleet';
 const masters = () => ['m1', 'm2'].map((name) => ({ name, labels: MASTER }));
@@ -74,6 +74,33 @@ test('it stops at a failure, and carries on from there', async (t) => {
   t.equal(objects.size, 0);
   nodes[3].install = undefined;
   t.same(batchesOf((await install()).stdout), ['w2', 'w4', 'm1', 'm2']);
+});
+
+test('the next node is not begun until this one has a usable master', async (t) => {
+  const nodes = workers(2);
+  const { install, visits } = await start(t, nodes);
+  const visitsAtEachCheck = [];
+  nodes[0].forward = (socket) => {
+    if (visits.length > 0) visitsAtEachCheck.push(visits.length);
+    answering(JSON.stringify(healthy({ ready: visitsAtEachCheck.length > 1 })))(socket);
+  };
+  t.match(await install(), { code: 0, stdout: 'Done on 2 nodes' });
+  t.same(visitsAtEachCheck, [1, 1]);
+});
+
+test('a run that has lost its lease begins no other node', async (t) => {
+  const nodes = bare(2);
+  let finish;
+  nodes[0].install = { held: new Promise((resolve) => (finish = resolve)) };
+  const cluster = await start(t, nodes);
+  const ended = cluster.install();
+  await until(() => cluster.visits.length > 0);
+  cluster.objects.delete(JOB);
+  // By its second try at renewing, it has had the answer to the first.
+  let renewals = 0;
+  cluster.intercept = ({ method, url }) =>
+    method === 'GET' && url.startsWith(JOB) && ++renewals === 2 && finish();
+  t.match(await ended, { code: 1, stdout: /lease of this run has lapsed.*1 done, 0 failed, 1 untouched/s });
 });
 
 test('uninstall passes over a node that is done, and names one that was set up by hand', async (t) => {

@@ -8,12 +8,12 @@ const KUBECONFIG = 'clusters:\n- cluster:\n    server: https://m1.infra.local:64
 
 async function start(t, nodes) {
   const cluster = await startCluster(t, nodes);
-  const metadata = { annotations: {} };
+  const metadata = { resourceVersion: '1', annotations: {} };
   cluster.objects
     .set(PROXY, { metadata, data: { 'kubeconfig.conf': KUBECONFIG, 'config.conf': 'mode: nftables' } })
     .set(INFO, { metadata, data: { kubeconfig: KUBECONFIG } })
     .set(DAEMON_SET, { metadata, spec: { template: { metadata } } });
-  return { ...cluster, before: structuredClone(cluster.objects) };
+  return Object.assign(cluster, { before: structuredClone(cluster.objects) });
 }
 
 test('it moves both, restarts kube-proxy once, and undoes all of that with no balancer left', async (t) => {
@@ -61,4 +61,15 @@ test("cluster-info stays if one master's certificate would fail a join", async (
     stdout: /Moved kube-proxy.*cluster-info stays.*add api.infra.local/s,
   });
   t.strictSame(objects.get(INFO), before.get(INFO));
+});
+
+test('an edit that somebody makes meanwhile is not overwritten', async (t) => {
+  const cluster = await start(t, workers(1));
+  const edited = {
+    metadata: { resourceVersion: '2' },
+    data: { 'kubeconfig.conf': `${KUBECONFIG}# edited\n` },
+  };
+  cluster.intercept = ({ method }) => method === 'PATCH' && cluster.objects.set(PROXY, edited);
+  t.match(await cluster.fleet('move'), { code: 1, stderr: 'has been modified' });
+  t.strictSame(cluster.objects.get(PROXY), edited);
 });

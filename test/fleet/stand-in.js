@@ -179,7 +179,12 @@ export async function startStandIn(nodes, { delayMs = 0 } = {}) {
       return `apilb-fleet: ${status && !byHand ? 'has' : 'lacks'} the program\n${object.log ?? ''}`;
     }
     if (method === 'DELETE') objects.delete(path);
-    if (method === 'PATCH') objects.set(path, merged(object, body));
+    if (method === 'PATCH') {
+      const { resourceVersion = object.metadata.resourceVersion } = body.metadata ?? {};
+      if (resourceVersion !== object.metadata.resourceVersion)
+        throw refusal(409, 'the object has been modified');
+      objects.set(path, merged(object, body));
+    }
     return object;
   }
 

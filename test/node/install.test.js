@@ -1,18 +1,18 @@
 // The parts of install that need no node. test/e2e/install*.test.js run the whole.
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { chmodSync, readFileSync, statSync, utimesSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { chmodSync, chownSync, mkdirSync, readFileSync, statSync, utimesSync, writeFileSync } from 'node:fs';
+import { basename, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import t from 'tap';
 import { imageOf } from '../../src/node/image.ts';
 import { proxyConfigOf } from '../../src/node/install/adopt.ts';
 import { chooseConfig } from '../../src/node/install/config.ts';
-import { fileStep } from '../../src/node/install/files.ts';
+import { draftOf, fileStep } from '../../src/node/install/files.ts';
 import { addLine, removeLine } from '../../src/node/install/hosts.ts';
 import { findStore } from '../../src/node/install/image-store.ts';
 import { completed } from '../../src/node/install/kubeadm.ts';
-import { carryOut } from '../../src/node/install/transaction.ts';
+import { carryOut, waitUntilSteady } from '../../src/node/install/transaction.ts';
 import { serverOf, withServer } from '../../src/node/kubelet.ts';
 import { renderPod } from '../../src/node/manifest/index.ts';
 import { flagsOfPod, parsePod } from '../../src/node/manifest/read.ts';
@@ -60,6 +60,32 @@ t.test('a file is replaced through its link, keeps its mode, and comes back byte
   t.same(fileStep(real, 'new'), []);
   await step.undo();
   t.same(readFileSync(real), bytes);
+});
+
+t.test(
+  'a replaced file keeps its owner',
+  { skip: process.getuid() !== 0 && 'chown needs root' },
+  async (t) => {
+    const file = join(t.testdir({ file: 'old' }), 'file');
+    chownSync(file, 65532, 65533);
+    await fileStep(file, 'new')[0].apply();
+    t.has(statSync(file), { uid: 65532, gid: 65533 });
+  },
+);
+
+t.test("a file that couldn't be written needs no undoing, so the earlier steps are undone", async (t) => {
+  const file = join(t.testdir({ 'apilb.yaml': 'old' }), 'apilb.yaml');
+  t.match(basename(draftOf(file)), /^\./, 'the kubelet would run a draft whose name had no leading dot');
+  mkdirSync(draftOf(file));
+  const context = { say() {}, interrupted: new AbortController().signal };
+  await t.rejects(carryOut(fileStep(file, 'new'), context), /EISDIR.*The node is as it was/s);
+  t.equal(readFileSync(file, 'utf8'), 'old');
+});
+
+t.test('a pod that keeps restarting never counts as up', async (t) => {
+  let starts = 0;
+  const look = async () => ({ state: `start ${++starts}`, obstacle: undefined });
+  await t.rejects(waitUntilSteady('the pod', look, 1000, 0), /the pod: it keeps restarting/);
 });
 
 t.test("the hosts entry gets a line of its own, and its removal leaves others' bytes", async (t) => {

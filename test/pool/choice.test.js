@@ -105,3 +105,8 @@ t.test('slowStart holds back a returning master although it is the emptiest', as
   t.ok(countBy(world.traffic(10_000).links, 'master').m1 < 40);
   t.same(countBy(world.run(60_000).watches(5), 'master'), { m1: 5 });
 });
+
+t.test('undrain says so when the drain is in the config', async (t) => {
+  const { pool } = start({ backends: [{ address: 'm1', drain: true }, 'm2'] });
+  t.throws(() => pool.undrain('m1'), /m1 has drain: true in the config/);
+});

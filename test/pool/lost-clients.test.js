@@ -222,3 +222,16 @@ t.test(
     }
   },
 );
+
+t.test('with timeouts.evict off, no silence resets a connection', async (t) => {
+  for (const fault of [
+    (m1) => m1.set('frozen'),
+    (m1) => (m1.newConnections = 'stopping'),
+    (m1, now) => (m1.vanishedBefore = now),
+  ]) {
+    const { world, m1, on, cut } = cluster({ timeouts: { evict: 'off', drain: 'off' } });
+    fault(m1, world.now);
+    for (const watch of on('m1')) watch.request();
+    t.same(world.run(60_000) && cut(), {});
+  }
+});

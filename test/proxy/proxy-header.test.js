@@ -2,7 +2,9 @@ import { isIP } from 'node:net';
 import fc from 'fast-check';
 import t from 'tap';
 import { canonicalIp } from '../../src/base/endpoint.ts';
+import { HeaderReader } from '../../src/proxy/header-reader.ts';
 import { MAX_HEADER_BYTES, parseHeader } from '../../src/proxy/proxy-header.ts';
+import { FakeClock } from '../support/fake-clock.js';
 import { LOCAL, v1, v2, v2Frame } from '../support/proxy-header.js';
 
 const holds = (t, property) => t.doesNotThrow(() => fc.assert(property, { seed: 26, numRuns: 500 }));
@@ -97,4 +99,17 @@ t.test('a malformed header says what is wrong', async (t) => {
     t.match(parseHeader(Buffer.from(header)), { type: 'invalid', why });
   for (const other of ['\x16\x03\x01', 'POST /', 'proxy '])
     t.strictSame(parseHeader(Buffer.from(other)), { type: 'absent' });
+});
+
+t.test('an outer balancer that sends no header is turned away, unless it is on loopback', async (t) => {
+  function outcomes(fromLoopback, bytes) {
+    const [clock, seen] = [new FakeClock(), []];
+    const reader = new HeaderReader(clock, (_link, { failure }) => seen.push(failure ?? 'in'));
+    reader.read({ fromLoopback, peek: (_max, onBytes) => bytes && onBytes(Buffer.from(bytes), false) }, 9000);
+    clock.advance(9000);
+    return seen;
+  }
+  t.same(outcomes(false, 'GET / HTTP/1.1'), ['bad_proxy_header']);
+  t.same(outcomes(false), ['proxy_header_timeout']);
+  t.same([outcomes(true, 'GET / HTTP/1.1'), outcomes(true)], [['in'], ['in']]);
 });

@@ -176,3 +176,75 @@ t.test('a dial that hangs turns later clients away from its master, however long
   const patient = world.connect();
   t.same([world.run(1200).connect().master, patient.master], ['m2', 'm1']);
 });
+
+t.test('a client that has finished is not replayed, whether its master is quiet or dies', async (t) => {
+  for (const dies of [false, true]) {
+    const world = inOrder({ timeouts: { evict: 'off' } });
+    world.master('m1').set('frozen');
+    const client = world.connect();
+    world.run(100);
+    client.events.finished('client');
+    if (dies) world.master('m1').set('killed');
+    world.run(20_000);
+    t.same([client.dialled.length, client.reason], [1, dies ? 'backend_reset' : 'handshake_timeout']);
+  }
+});
+
+t.test('a ClientHello is not replayed once other bytes have followed it', async (t) => {
+  const world = inOrder({ timeouts: { evict: 'off' } });
+  world.master('m1').set('frozen');
+  const client = world.connect();
+  world.run(300);
+  client.flight = Buffer.concat([HELLO, PLAIN]);
+  world.run(20_000);
+  t.same([client.dialled.length, client.reason], [1, undefined]);
+});
+
+t.test(
+  'an eviction moves a waiting ClientHello, but no other bytes, and none with replay: false',
+  async (t) => {
+    for (const [replay, flight, expected] of [
+      [true, HELLO, ['m2', undefined]],
+      [true, PLAIN, ['m1', 'evicted_silent']],
+      [false, HELLO, ['m1', 'evicted_silent']],
+    ]) {
+      const world = inOrder({ replay });
+      world.master('m1').set('frozen');
+      const client = world.connect(flight);
+      world.run(5);
+      client.events.cut('evicted_silent');
+      t.same([client.master, client.reason], expected);
+    }
+  },
+);
+
+t.test("when the only master closes a silent client's connection, the client sees it end", async (t) => {
+  const world = inOrder({ backends: ['m1'] });
+  const client = world.connect(Buffer.alloc(0));
+  world.run(10);
+  client.events.lost('EOF');
+  world.run(2000);
+  for (const side of ['backend', 'client']) client.events.finished(side);
+  t.same([client.dialled.length, client.reason], [1, 'backend_closed']);
+});
+
+t.test('a connection that was half-closed before a takeover is still freed after halfClose', async (t) => {
+  const old = inOrder();
+  const [client] = old.watches(1);
+  client.events.finished('client');
+  const next = new World({}, 2, { beside: old });
+  client.events = next.proxy.adopt(client, client.events.suspend()).events;
+  t.equal(next.run(29_000) && client.reason, undefined);
+  t.equal(next.run(3000) && client.reason, 'half_close_timeout');
+});
+
+t.test('a drain waits until its deadline for a client that has yet to read its answer', async (t) => {
+  const world = inOrder().run(12_000);
+  const [done, slow] = world.watches(2);
+  const progress = slow.progress.bind(slow);
+  slow.progress = () => ({ ...progress(), pending: 1000 });
+  world.pool.drain('m1', false);
+  world.run(55_000);
+  t.same([done.reason, slow.reason], ['drained', undefined]);
+  t.equal(world.run(5000) && slow.reason, 'drained');
+});

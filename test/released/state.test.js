@@ -13,7 +13,9 @@ const stored = (name) => JSON.parse(readFileSync(join(FIXTURE, name), 'utf8'));
 const logger = { warn: (message) => t.fail(message) };
 
 t.test('the last good config of e764fdb opens whole', async (t) => {
-  t.hasStrict(await loadLastGood(new StateDir(FIXTURE, logger), {}, logger), {
+  const lastGood = await loadLastGood(new StateDir(FIXTURE, logger), {}, logger);
+  t.strictSame(lastGood.config.resolver.nameservers, []);
+  t.hasStrict(lastGood, {
     savedAt: stored('last-good.json').savedAt,
     config: {
       listen: [{ host: '127.0.0.1', port: 7443 }],
@@ -23,11 +25,17 @@ t.test('the last good config of e764fdb opens whole', async (t) => {
       ],
       balance: 'round-robin',
       healthCheck: { type: 'tcp', interval: 500 },
-      resolver: { nameservers: [] },
       discovery: { dns: { host: 'masters.infra.local' } },
       services: [{ name: 'join', listen: [{ port: 9346 }], backends: [{ port: 9345 }, { name: 'agent' }] }],
     },
   });
+});
+
+t.test('flags apply on top of it, unless the mistake is in them', async (t) => {
+  const portWith = async (listen) =>
+    (await loadLastGood(new StateDir(FIXTURE, logger), { listen }, logger)).config.listen[0].port;
+  t.equal(await portWith(['127.0.0.1:8443']), 8443);
+  t.equal(await portWith(['127.0.0.1:99999']), 7443);
 });
 
 t.test('the discovered masters of e764fdb open whole', async (t) => {

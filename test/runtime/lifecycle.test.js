@@ -307,3 +307,21 @@ t.test('crashes count against one build, and only for half an hour', async (t) =
   t.equal(objection(self(31), FIT, [witness]), undefined);
   t.equal(objection(self(1, 'c'), FIT, [witness]), undefined);
 });
+
+t.test(
+  "a service with no usable master holds a successor back only if the running process's has one",
+  async (t) => {
+    const self = { ready: { default: true, join: false } };
+    const running = (join) => [{ priority: 1, serving: true, ready: { default: true, join }, crashes: [] }];
+    t.match(objection(self, FIT, running(true)), 'its join service has no usable master');
+    t.equal(objection(self, FIT, running(false)), undefined);
+  },
+);
+
+t.test('a stop waits for the connections that the process has agreed to take', async (t) => {
+  const own = new Process(new Host(), '1', FIT);
+  own.send({ type: 'stop', now: 0 });
+  const phaseWhen = (receiving) =>
+    step(own.state, { type: 'review', view: { ...own.view, receiving } })[0].phase;
+  t.same([phaseWhen(true), phaseWhen(false)], ['stopping', 'stopped']);
+});

@@ -1,6 +1,8 @@
 import { writeFileSync } from 'node:fs';
 import t from 'tap';
+import { parseConfig } from '../../src/config/parse.ts';
 import { createBalancer } from '../../src/index.ts';
+import { checkReload } from '../../src/runtime/revision.ts';
 import { ENGINE_NAMES, ISOLATED, backendsOf, startBalancer, startMasters } from '../support/balancer.js';
 import { failing } from '../support/master.js';
 import { ask, descriptors, dial, echo, fate, freePort, roundTrip, serve } from '../support/sockets.js';
@@ -133,3 +135,14 @@ t.test('the library touches no signal, rejects mistakes, and can start again aft
   await t.rejects(balancer.reload({ ...ISOLATED, backends: ['m1'] }), /closed/);
   await t.rejects(balancer.start(), /closed/);
 });
+
+t.test(
+  'a service may start with no masters, as in an HAProxy file, but a reload may not empty it',
+  async (t) => {
+    const [empty, filled] = [[], ['m1:9345']].map((backends) =>
+      parseConfig({ backends: ['m1'], services: { join: { listen: 9346, backends } } }, { mayBeEmpty: true }),
+    );
+    for (const next of [empty, filled]) t.doesNotThrow(() => checkReload(empty, next, 'splice'));
+    t.throws(() => checkReload(filled, empty, 'splice'), /no masters for join/);
+  },
+);

@@ -1,8 +1,9 @@
 import { spawnSync } from 'node:child_process';
-import { mkdirSync, statSync, writeFileSync } from 'node:fs';
+import { lstatSync, mkdirSync, statSync, writeFileSync } from 'node:fs';
 import t from 'tap';
 import { Disk } from '../../src/base/disk.ts';
-import { ask } from '../admin/harness.js';
+import { replaceFile } from '../../src/base/replace-file.ts';
+import { ask, occupy, shortFolder } from '../admin/harness.js';
 import { echo, freePort, serve } from '../support/sockets.js';
 import { request, startSite } from '../support/takeover.js';
 import { until } from '../support/wait.js';
@@ -46,6 +47,22 @@ t.test('a refused config starts on the last one that had a usable master, and dr
 
   await site.start({ listen: (await serve(t, echo)).address });
   t.match(await site.status(), { lastReload: { error: /in use/ }, listen: [`127.0.0.1:${site.port}`] });
+});
+
+t.test('a config is not stored while another program has its port', async (t) => {
+  const site = await startSite(t);
+  await serve(t, echo, { port: site.port });
+  const lb = site.spawn();
+  await until(() => site.stored('addresses.json'), 'a master to pass a probe');
+  await lb.stop();
+  t.equal(site.stored('last-good.json'), '');
+});
+
+t.test('a state file never replaces something that is not a file', async (t) => {
+  const path = `${shortFolder(t)}/s`;
+  await occupy(t, { path });
+  await t.rejects(replaceFile(path, '{}'), /isn't a regular file/);
+  t.ok(lstatSync(path).isSocket());
 });
 
 t.test('an HAProxy file is stored too', async (t) => {

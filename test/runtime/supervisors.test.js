@@ -85,7 +85,7 @@ try:
     for _ in range(10):
         clients = [socket.create_connection(address, 30) for _ in range(20)]
         for each in clients: each.send(b'x')
-        print(len([each.recv(1) for each in clients]))
+        print([each.recv(1) for each in clients].count(b'x'))
         os.set_blocking(3, True)
 finally:
     child.kill()

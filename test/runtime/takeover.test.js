@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import { readdirSync, statSync } from 'node:fs';
 import t from 'tap';
+import { ask } from '../admin/harness.js';
 import { runCli } from '../support/cli.js';
 import { collect, descriptors, dial, echo, freePort, pattern, serve } from '../support/sockets.js';
 import { openWatches, request, startRequests, startSite, startStream } from '../support/takeover.js';
@@ -84,7 +85,12 @@ t.test(
       backends: now,
       handingOver,
       abandoned,
-    } = await site.servedBy(next, (status) => holding(4)(status) && status.handingOver[0]?.connections === 2);
+    } = await site.servedBy(
+      next,
+      // If it has had to stand by first, it may serve before it has found the abandoned addresses.
+      (status) =>
+        holding(4)(status) && status.handingOver[0]?.connections === 2 && status.abandoned.length > 0,
+    );
     t.match(handingOver, [{ pid: old.child.pid }], "the dropped service's connections stay behind");
     t.same(
       abandoned.map(({ address }) => address).sort(),
@@ -96,7 +102,7 @@ t.test(
     ]);
     t.match(
       await site.status(admin),
-      { phase: 'handing-over', ready: false, listen: [] },
+      { phase: 'handing-over', ready: false, listen: { length: 0 } },
       'its own admin port stays',
     );
     t.equal(await request(site.port, '127.0.0.2'), 'ok');
@@ -105,7 +111,10 @@ t.test(
     await site.servedBy(next, ({ controlSocket }) => controlSocket !== null);
 
     await next.stop();
-    await until(async () => (await site.status(admin)).controlSocket);
+    await until(async () => {
+      const { phase, waitingFor, controlSocket } = await site.status(admin);
+      return phase === 'serving' && waitingFor.length === 0 && controlSocket;
+    });
     for (const port of [site.port, dropped, joinPort]) t.equal(await request(port), 'ok');
     t.equal(await request(site.port, '127.0.0.2'), 'ECONNREFUSED');
     for (const alive of watches) t.equal(await alive(), 2);
@@ -172,4 +181,21 @@ t.test('two that start together agree on one', async (t) => {
   });
   t.ok(both.some(({ child }) => child.pid === pid));
   t.equal(await request(site.port), 'ok');
+});
+
+t.test('a successor knows since when a master has been out', async (t) => {
+  const site = await startSite(t);
+  const config = { backends: [site.origin.address, `127.0.0.1:${await freePort()}`] };
+  const old = await site.start(config);
+  await site.servedBy(old, ({ backends }) => backends[1].state === 'down');
+  const next = await site.start(config);
+  t.ok(await site.servedBy(next, ({ backends, startedAt }) => backends[1].outSince < startedAt));
+});
+
+t.test('a standby refuses a drain, which the process that serves would never see', async (t) => {
+  const site = await startSite(t);
+  const socket = `${site.folder}/old.sock`;
+  await site.start({ admin: { listen: `127.0.0.1:${site.admin}`, socket } });
+  await site.servedBy(await site.start(), ({ standbys }) => standbys.length === 1);
+  t.match(await ask(socket, '/drain?name=m1&force=true', 'POST'), { code: 409, body: 'is standing by' });
 });

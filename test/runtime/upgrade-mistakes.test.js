@@ -161,6 +161,7 @@ t.test('each process answers on its own liveness port, and no other does for it'
   const [old, next] = [await start(ports[0]), await start(ports[1])];
   await site.servedBy(next, ({ standbys }) => standbys.length === 1);
   t.same([await probe(ports[0]), await probe(ports[1])], [200, 200]);
+  t.equal((await fetch(`http://127.0.0.1:${ports[0]}/status`)).status, 404, 'it is no second admin port');
 
   next.child.kill('SIGSTOP');
   await site.servedBy(old);
