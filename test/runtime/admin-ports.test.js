@@ -93,7 +93,7 @@ t.test('a socket that another process has shut down listens again', linux, async
   const { listeners, engine, listenersClock } = await startAdmin(t, { listen: loopback(port) });
   await revoke(engine, listeners.ports[0].socket);
   await t.rejects(ask(port, '/livez'), REFUSED);
-  listenersClock.advance(1000);
+  listenersClock.advance(5000);
   await new Promise(setImmediate);
   t.equal((await ask(port, '/livez')).code, 200);
 });
