@@ -40,7 +40,7 @@ const layerRules = LAYERS.map((layer, index) =>
 );
 
 export default defineConfig(
-  { ignores: ['dist', 'build', 'prebuilds', '.tap'] },
+  { ignores: ['dist', 'build', 'prebuilds', 'coverage', '.tap'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   {

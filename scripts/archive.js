@@ -19,7 +19,15 @@ import { parseArgs } from 'node:util';
 import { compile, root, tool, TOOLCHAINS } from './addon.js';
 
 const ARCH_OF_MACHINE = { 'Advanced Micro Devices X86-64': 'x64', AArch64: 'arm64' };
-const FILES = ['LICENSE', 'package.json', 'config.example.yaml', 'config.schema.json', 'deploy', 'docs'];
+const FILES = [
+  'CHANGELOG.md',
+  'LICENSE',
+  'package.json',
+  'config.example.yaml',
+  'config.schema.json',
+  'deploy',
+  'docs',
+];
 const BUILT_FILE = /^(apilb.*\.(cjs|cache)|THIRD-PARTY-NOTICES\.txt)$/;
 /** Nothing depends on the builder's clock, account or umask. Root owns the files, and anyone can read them. */
 const SAME_EVERYWHERE = [

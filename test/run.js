@@ -58,7 +58,9 @@ async function run(file) {
   const start = performance.now();
   // Every Node process would parse this host's extra CAs, which only tests that download can need.
   const cas = SEPARATE.test(file) ? {} : { NODE_EXTRA_CA_CERTS: undefined };
-  const child = spawn(process.execPath, ['--enable-source-maps', await bundleTest(file, BUNDLES)], {
+  // In a bundle, c8 counts lines that never ran. So coverage also leaves out commands that tests start.
+  const program = process.env.NODE_V8_COVERAGE ? ['--import=tsx', file] : [await bundleTest(file, BUNDLES)];
+  const child = spawn(process.execPath, ['--enable-source-maps', ...program], {
     env: { TAP_TIMEOUT: '300', ...process.env, ...cas },
     stdio: ['ignore', 'pipe', 'inherit'],
     timeout: FILE_DEADLINE_MS,

@@ -84,6 +84,7 @@ await step('packing adds the binaries and the licence notices, and leaves build/
     [],
   );
   for (const file of [
+    'CHANGELOG.md',
     'LICENSE',
     'config.schema.json',
     'deploy/apilb.service',
