@@ -7,6 +7,9 @@ import { startCluster } from './lab/cluster.js';
 import { startWatch } from './lab/kubectl.js';
 import { until } from './lab/wait.js';
 
+/** curl's errors for a connection that ends in the handshake. */
+const HUNG_UP = { stderr: /^curl: \((35|55|56)\)/ };
+
 const cluster = await startCluster({ masters: 3, start: false, keyType: 'ecdsa' });
 t.teardown(() => cluster.close());
 const {
@@ -145,10 +148,15 @@ t.test('behind HAProxy and nginx', async (t) => {
     `m1 saw ${client.ip}`,
     'a client that is no outer balancer sends no header',
   );
-  await t.rejects(m2.run('curl', ['-sSk', `https://${outer.ip}:7002/version`]), 'allow goes by the header');
+  await t.rejects(
+    m2.run('curl', ['-sSk', `https://${outer.ip}:7002/version`]),
+    HUNG_UP,
+    'allow goes by the header',
+  );
   await until(() => balancer.log().includes(`refused ${m2.ip}, which is not in allow`));
   await t.rejects(
     outer.run('curl', ['-sSk', `https://${m1.ip}:6444/version`]),
+    HUNG_UP,
     'an outer balancer must send one',
   );
   await until(() => balancer.log().includes('the connection began with something else'));

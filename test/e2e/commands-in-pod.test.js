@@ -30,7 +30,7 @@ await t.test('commands start while they fit, and the next says why it does not',
   }
   t.match(ended, {
     code: 1,
-    stdout: '',
+    stdout: /^$/,
     stderr: /not started: .* memory limit of 128 MiB with the balancer/,
   });
   t.ok(watches.length >= 2, `${watches.length} fitted`);
@@ -56,6 +56,6 @@ await t.test('a watch ends when its pipe stays open and full', async (t) => {
   const intoFifo = ['sh', '-c', 'exec "$@" >"$0"', fifo];
   t.match(await runCli(['status', '--watch', ...flags], { wrap: [...wrap, ...intoFifo] }), {
     code: 0,
-    stderr: '',
+    stderr: /^$/,
   });
 });

@@ -92,7 +92,9 @@ await step(
       standbys: { length: 0 },
       flags: { kubeconfig: String },
     });
-    t.notMatch(await install('--reset-flags --dry-run'), /kubelet-pki|0\.0\.0\.0/);
+    const plan = await install('--reset-flags --dry-run');
+    t.match(plan, 'kind: Pod');
+    t.notMatch(plan, /kubelet-pki|0\.0\.0\.0/);
     t.strictSame((await load.stop()).failures, []);
 
     await node.shell(`apilb uninstall --force --server https://${master.address}`);

@@ -115,7 +115,7 @@ await step(
   'a refused edit fails the reload, and a restart keeps the last good config and drains',
   async (t) => {
     node.write(CONFIG, 'backends: [');
-    await t.rejects(node.shell('systemctl reload apilb'));
+    await t.rejects(node.shell('systemctl reload apilb'), { stderr: /Job for apilb.service failed/ });
     await node.shell('apilb drain 127.0.0.2:6443; systemctl restart apilb; apilb wait');
     t.match(await status(), { lastReload: { ok: false }, backends: [{ drained: false }, { drained: true }] });
     node.write(CONFIG, configFor(6443));

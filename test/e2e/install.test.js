@@ -143,7 +143,7 @@ await step(
     t.same(await node.kubeletPorts(), [6443]);
     await node.shell(`rm ${CONFIG}; rmdir /etc/apilb`);
     t.equal(await node.snapshot(), clean);
-    await t.rejects(status());
+    await t.rejects(status(), { stderr: /^curl: / });
     await leaseRenewal(master);
   },
 );

@@ -68,7 +68,7 @@ await t.test('the address is always on the best balancer', { timeout: 500_000 },
   first.startBackend();
   await first.balancer.allReady();
   await sleep(7000);
-  t.equal(await servedBy(), second.name, 'it stays when that balancer is ready again');
+  t.equal((await holder(...hosts)).name, second.name, 'it stays when that balancer is ready again');
 
   writeFileSync(sick, '');
   for (const { balancer } of hosts) await until(async () => !(await balancer.status()).ready);

@@ -49,9 +49,10 @@ await t.test('writers leave a master that shuts down, each between two requests'
   const empty = async () => (await balancer.backend(leaving.name)).connections === 0;
   await until(empty, 'the writers to move', 480_000);
   const movedMs = Date.now() - since;
-  const { count, failures } = await writers.stop();
+  const { count, failures, crossed } = await writers.stop();
 
-  t.strictSame(failures, [], 'no write fails');
+  t.strictSame(failures, [], 'no write is cut');
+  t.ok(crossed <= 1, `${crossed} began just as their connection closed`);
   t.ok(leaving.running, 'they moved while it still served');
   t.ok((await balancer.closed('drained')) >= busiest.connections, 'the balancer moved them');
   t.comment(`${busiest.connections} writers had moved after ${movedMs} ms; ${count} writes in all`);

@@ -1,9 +1,9 @@
 // What loopback can't show: a host without IPv6, clients from outside, and a peer that vanishes.
 import { appendFileSync } from 'node:fs';
 import t from 'tap';
-import { until } from '../support/wait.js';
 import { startBalancer } from './lab/balancer.js';
 import { startCluster } from './lab/cluster.js';
+import { until } from './lab/wait.js';
 
 const ECHO =
   "net.createServer((socket) => socket.on('error', () => {}).pipe(socket)).listen(7000, '127.0.0.1')";
@@ -31,7 +31,7 @@ maxConnections: 10`;
   subjects.push({ engine, host, balancer: await startBalancer(cluster, host, config) });
 }
 const holds = (balancer, count) =>
-  until(async () => (await balancer.status()).connections === count, `${count} connections`, 180_000);
+  until(async () => (await balancer.status()).connections === count, `${count} connections`);
 
 for (const { engine, host, balancer } of subjects) {
   await t.test(

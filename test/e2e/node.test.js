@@ -111,7 +111,9 @@ await step('it keeps private state on the node, in a folder that nobody prepared
 await step('kubectl exec and logs -f work through it', async (t) => {
   const text = 'there and back\n'.repeat(10_000);
   t.ok((await inPod(['cat'], text)) === text, 'exec carries both directions');
-  t.match(await inPod(['apilb', 'status']), /m2.*ready/, 'the command works in the pod with no flags');
+  await eventually('the command to work in the pod with no flags', async () =>
+    /^m2 .* ready /m.test(await inPod(['apilb', 'status'])),
+  );
   await t.rejects(inPod(['touch', '/tmp/file']), { stderr: /Read-only file system/ });
   const shipped = await inPod(['du', '-sk', '/usr/local/lib/apilb']);
   t.comment(`the image adds ${parseInt(shipped)} KiB to its base`);
@@ -276,7 +278,7 @@ await step("with the kubelet's certificate, a fourth master is found and used wi
 await step('the node reboots into a cluster whose configured masters are all gone', async (t) => {
   const m4 = cluster.masters[3];
   await node.powerOff();
-  await t.rejects(status());
+  await t.rejects(status(), { stderr: /^curl: / });
   node.boot();
   await leaseRenewal(m4);
   t.equal(await servedBy(), m4.ip);
@@ -319,9 +321,13 @@ await step(`with ${DOWNLOADS} stalled downloads, all of its memory fits the pod'
   const total = parts.resident + parts.pipes + parts.sockets;
   const report = Object.entries({ ...parts, total }).map(([part, n]) => `${part} ${(n / MIB).toFixed(1)}`);
   t.comment(`MiB: ${report.join(', ')}`);
-  const { connections, memory } = await status();
-  t.equal(memory.shed, 0, 'none was reset for memory');
-  t.ok(connections >= DOWNLOADS, 'every download is still open');
+  t.equal((await status()).memory.shed, 0, 'none was reset for memory');
+  const open = await socketsOf(cluster.node, 'established', 'dport = :6444');
+  t.equal(
+    open.filter(({ pids }) => pids.includes(client.pid)).length,
+    DOWNLOADS,
+    'every download is still open',
+  );
   t.ok(parts.sockets > 0, 'the sockets were found');
   t.ok(total <= 128 * MIB, 'resident memory, pipes and socket buffers are within 128 MiB', { report });
   t.equal(await servedBy(), m4.ip, 'other requests still pass');

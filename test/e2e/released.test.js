@@ -42,7 +42,7 @@ t.test(`an upgrade from ${RELEASE} and a rollback to it cut nothing, and keep th
   await site.start('backends: [', released);
   t.match(
     await site.status(),
-    { lastGoodConfig: {}, backends: [{ drained: true }] },
+    { lastGoodConfig: { savedAt: String }, backends: [{ drained: true }] },
     "it reads today's files",
   );
 });

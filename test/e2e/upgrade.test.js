@@ -47,9 +47,14 @@ const withImpatientProbe = (manifest) =>
   manifest.replace('failureThreshold: 7', 'failureThreshold: 2').replace('Seconds: 15', 'Seconds: 1');
 
 async function add(name, edit = (manifest) => manifest) {
-  const known = [...pids.values()];
   const { stdout } = await runCli(['manifest', '--image', APILB_IMAGE, '--name', name]);
   node.replace(`/etc/kubernetes/manifests/${name}.yaml`, edit(stdout));
+  await takesOver(name);
+}
+
+/** Waits for the pod's new process, and for that to carry every connection. */
+async function takesOver(name) {
+  const known = [...pids.values()];
   const pid = await eventually(`${name} to listen`, async () =>
     (await socketsOf(cluster.node, 'listening', 'sport = :6444'))[0].pids.find(
       (each) => !known.includes(each),
@@ -184,8 +189,8 @@ await step('a frozen pod is restarted, and the other serves meanwhile', async (t
   t.ok(await eventually('green to serve', servedBy));
   await eventually('the kubelet to end the frozen pod', () => !existsSync(`/proc/${frozen}`));
   t.ok(existsSync(`/proc/${pids.get('green')}`), 'the other pod is left alone');
-  removePod('blue');
-  pids.delete('blue');
+  await takesOver('blue');
+  await remove('blue');
   await eventually('green to be alone', async () => {
     const [{ pids: holders }] = await socketsOf(cluster.node, 'listening', 'sport = :6444');
     return holders.length === 1 && carriesAll(pids.get('green'));

@@ -1,4 +1,5 @@
 // gap.js PORT MS: dials it that often until its input ends, and prints the longest run of refusals since it opened, in ms.
+// It prints null if the port never opened.
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -18,4 +19,4 @@ while (!process.stdin.readableEnded && performance.now() < 300_000) {
   closedAt = isOpen || !hasOpened ? undefined : (closedAt ?? performance.now());
   await sleep(Number(process.argv[3]));
 }
-console.log(Math.round(longest));
+console.log(hasOpened ? Math.round(longest) : null);

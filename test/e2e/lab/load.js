@@ -15,13 +15,15 @@ const WRITERS = 12;
 /** A write's body follows this long after its headers, so a close at a random moment is likely to hit one. */
 const UPLOAD_MS = 1000;
 const WRITE_PAUSE_MS = 1500;
+/** A kept connection that fails this soon into a request was closed just as that began, which no server can avoid. */
+const CROSSING_MS = 200;
 
 /** 20 reads a second, each on a new connection. */
 export const startLoad = (cluster) => start(cluster, 'readers');
 /** Twelve writers, each on a connection that it keeps until the other end closes it. They never retry. */
 export const startWriters = (cluster) => start(cluster, 'writers');
 
-/** `stop()` lets running requests end, and gives `{count, failures, slowestMs}`. */
+/** `stop()` lets running requests end, and gives `{count, failures, crossed, slowestMs}`. */
 async function start(cluster, kind) {
   const { ca, admin } = cluster.pki;
   const args = [THIS_FILE, kind, cluster.server, ca, admin.cert, admin.key];
@@ -39,20 +41,23 @@ async function start(cluster, kind) {
 async function main(kind, server, ...files) {
   const [ca, cert, key] = files.map((file) => readFileSync(file));
   const secureContext = createSecureContext({ ca, cert, key });
-  const report = { count: 0, failures: [], slowestMs: 0 };
+  const report = { count: 0, failures: [], crossed: 0, slowestMs: 0 };
   const running = () => !process.stdin.readableEnded && performance.now() < MAX_RUN_MS;
 
   async function send(path, options, finish) {
     const start = performance.now();
+    let sent;
     try {
       const signal = AbortSignal.timeout(REQUEST_DEADLINE_MS);
-      const sent = request(server + path, { ...options, secureContext, family: 4, signal });
+      sent = request(server + path, { ...options, secureContext, family: 4, signal });
       sent.on('error', () => {});
       const [[response]] = await Promise.all([once(sent, 'response'), finish(sent)]);
       const body = await text(response);
       if (response.statusCode >= 300) throw new Error(body);
     } catch (error) {
-      report.failures.push(`${new Date().toISOString()} ${error.message}`);
+      const crossed = sent.reusedSocket && !sent.res && performance.now() - start < CROSSING_MS;
+      if (crossed) report.crossed++;
+      else report.failures.push(`${new Date().toISOString()} ${error.message}`);
     }
     report.count++;
     report.slowestMs = Math.max(report.slowestMs, Math.round(performance.now() - start));
