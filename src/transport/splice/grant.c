@@ -81,7 +81,8 @@ static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in, int 
   // A client's kernel takes the first bytes even if the client never reads, so those earn little.
   bool has_read = source->written >= (uint64_t)relay->tuning.unread_bytes + queued;
   int allowed = has_read ? largest : MIN(largest, relay->tuning.usual_buffer_bytes * 3 / 2);
-  int earned = earns ? MIN(before * 2LL, allowed) : 0;
+  // A sender in slow start nearly triples each round trip, and hears of a larger window only after one.
+  int earned = earns ? MIN(before * 4LL, allowed) : 0;
   grant->buffer = size;
   if (source->own_receive_size) {
     if (earned > size + size / 4) resize(source, earned);
@@ -119,7 +120,8 @@ void grant_update(Relay *relay, Link *link, int from) {
     if (!grant->bytes) grant->needed_ms = relay->now_ms;
     fit_receive_buffer(relay, source, in, out.sending);
     fit_send_queue(relay, source, sink, out.sending);
-    int onward = MAX(grant->buffer / 2, out.sending + (int)source->held);
+    // Nothing more leaves the receive buffer until a blocked reader takes some, which brings another update.
+    int onward = MAX(sink->writable ? grant->buffer / 2 : 0, out.sending + (int)source->held);
     charge(relay, source, MAX(grant->buffer, in.received) + onward);
   }
   grant->written = source->written;
@@ -134,11 +136,13 @@ bool grant_is_stale(const Relay *relay, const Side *source) {
   return source->written - source->grant.written >= (uint64_t)step;
 }
 
-// How much to read at once. What the reader doesn't take of it has to be held.
+// How much to read at once. What the reader doesn't take of it has to be held. The kernel also grows a buffer
+// by what is read from it, so large reads wait until the flow has written a good deal.
 int grant_step(const Relay *relay, const Side *source) {
   int buffer = source->grant.buffer ? source->grant.buffer : relay->tuning.usual_buffer_bytes;
   if (grant_is_small(relay, source)) return buffer / 2;
-  return is_tight(relay, 0) ? MIN(buffer / 4, relay->tuning.pipe_bytes) : relay->tuning.pipe_bytes;
+  int64_t earned = is_tight(relay, 0) ? 0 : source->written / 2;
+  return MIN(MAX(buffer / 4, earned), relay->tuning.pipe_bytes);
 }
 
 bool grant_is_small(const Relay *relay, const Side *source) {
