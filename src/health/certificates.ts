@@ -4,7 +4,9 @@ import { isUsable } from '../model/backend.ts';
 import { certificateDates, EVIDENCE, isAbandoned, judgeProbes, recent, type Known } from './evidence.ts';
 import type { Situation } from './master.ts';
 
-/** How long clients' refusal of one certificate is held against it, before a few are sent to try again. */
+/**
+ * How long a certificate that clients refused counts against its master, before a few clients are sent to try again.
+ */
 const REFUSAL_MS = 10 * 60_000;
 /** A certificate counts as expired this much early, since masters are reviewed only every two seconds. */
 const EXPIRY_LEAD_MS = 2500;
@@ -13,14 +15,14 @@ function refusalOf({ refusal }: Known, now: number): string | undefined {
   return refusal && now - refusal.at < REFUSAL_MS ? refusal.reason : undefined;
 }
 
-/** What is wrong with its certificate, whether or not that counts. */
+/** What is wrong with its certificate. `findObjection` decides whether that puts the master out. */
 export function certificateProblem(known: Known, now: number): string | undefined {
   return (
     certificateDates(known, now + EXPIRY_LEAD_MS) ?? known.certificate?.untrusted ?? refusalOf(known, now)
   );
 }
 
-/** What is known of the others that clients could go to instead. */
+/** The evidence on the other masters that clients could go to instead. */
 function alternatives({ master, masters, now }: Situation): Known[] {
   return masters
     .filter((other) => other !== master && other.dialable)
@@ -68,7 +70,8 @@ export function findObjection(situation: Situation): string | undefined {
   const dated = certificateDates(known, now + EXPIRY_LEAD_MS) !== undefined;
   const untrusted = known.certificate?.untrusted !== undefined;
   const passes = (other: Known): boolean => {
-    // What clients do outranks the node's CA, which may vouch for just the master that they refuse.
+    // Clients' behaviour outranks the node's CA, which may be the wrong one and trust only the master that they
+    // refuse.
     if (certificateProblem(other, now) !== undefined) return refused && !isAbandoned(other, now);
     return !isAbandoned(other, now) || dated || (untrusted && other.finishedHandshakes > 0);
   };

@@ -1,12 +1,18 @@
-// What clients meet, as evidence. Only a refusal is believed. The rest raises a doubt, since a scanner can fake it.
+// Turns what happens to clients' connections into evidence. Only a refused dial counts against a master directly. The
+// rest only marks it as doubted until a fresh probe decides, since a port scanner can cause the same.
 import { ABANDONED_RUN, extend, noteHandshake, slowMs, YOUNG_MS, type Evidence } from './evidence.ts';
 
 const EARLY_CLOSES = 3;
-/** From the master's first byte to its answer to the first request. */
+/**
+ * A close is early within this many round trips of the master's first byte: about until it answers the first request.
+ */
 const EARLY_ROUND_TRIPS = 2;
-/** After a fresh probe passes, clients' trouble is passed over for this long. That bounds what a scanner costs. */
+/**
+ * After a fresh probe passes, clients' trouble is ignored for this long. That bounds the probes that a scanner can
+ * cause.
+ */
 const TRUST_MS = 600;
-/** A TLS client can end its handshake and say goodbye in this many bytes, but can't make a request too. */
+/** A TLS client can finish its handshake and send close_notify in this many bytes, but can't make a request too. */
 const HANDSHAKE_END_BYTES = 140;
 
 /** An answered connection has ended. */
@@ -22,7 +28,7 @@ interface Ended {
 export type ClientEvent =
   | Ended
   | { type: 'dial-refused'; reason: string }
-  /** It has left a client unanswered, which can try elsewhere or, with `lost`, can't. */
+  /** It gave a client no answer. After `dial-failed` the client can try elsewhere, and after `lost` it can't. */
   | { type: 'dial-failed' | 'lost' }
   /** A client has waited this long for the answer to its ClientHello, or had it after this long. */
   | { type: 'hello-waited' | 'handshake'; ms: number }
@@ -37,7 +43,8 @@ function noteEnd(known: Evidence, { by, ms, sentBytes }: Ended, now: number): bo
   else known.lost.count = 0;
   if (abandoned) {
     known.finishedHandshakes = Math.max(known.finishedHandshakes - 1, 0);
-    // Its certificate may have changed since a probe last saw it. A stranger who keeps at it costs no more probes.
+    // Have a probe look at its certificate again, but only for the first few in a row, so that a scanner can't cause
+    // more.
     if (extend(known.abandoned, now) <= ABANDONED_RUN) known.certificateDoubted = true;
   } else known.abandoned.count = 0;
 
@@ -47,11 +54,11 @@ function noteEnd(known: Evidence, { by, ms, sentBytes }: Ended, now: number): bo
   return known.earlyCloses >= EARLY_CLOSES;
 }
 
-/** Returns whether it is trouble. */
+/** Records the event. Returns whether it is a reason to doubt the master. */
 function note(known: Evidence, event: ClientEvent, now: number): boolean {
   switch (event.type) {
     case 'handshake':
-      // The wait that raised the doubt was a queue.
+      // A slow handshake has completed, so the client whose wait raised the doubt was only in a queue.
       if (known.onlyWaitedSince !== undefined && event.ms > slowMs(known)) {
         known.doubted = false;
         known.onlyWaitedSince = undefined;

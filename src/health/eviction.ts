@@ -10,7 +10,9 @@ const PING_ROUND_TRIPS = 2;
 /** With no witness, a master is evicted after this much silence, and pinged for the second half of it. */
 const LONG_SILENCE_MS = 10_000;
 const ETCD_FAILING_MS = 5000;
-/** How long a client must have waited on a connection as old as a vanished probe's. */
+/**
+ * After a probe was lost, how long a client on an equally old connection must wait unanswered before those are reset.
+ */
 const VANISHED_MS = 5000;
 /** A master that fails only new connections keeps its open ones while it is heard from this often. */
 const WORKING_MS = 10_000;
@@ -32,7 +34,7 @@ export type Action =
       why: string;
       only?: ReadonlySet<OpenConnection>;
     }
-  /** The connections that were as old as a vanished probe's need no more watching. */
+  /** Stop watching the connections that are as old as the lost probe's: they work, or are gone. */
   | { type: 'flows-settled' }
   /** Its drain may go on, and takes this long in all. */
   | { type: 'drain'; ms: number };
@@ -102,7 +104,7 @@ function vanished({ master, settings, now }: Situation): Action[] {
   for (const connection of master.connections) {
     const quiet = connection.startedAt < lost.sentAt ? connection.quietMs() : undefined;
     if (!quiet) continue;
-    // One that began after the last good probe may be a new one that works, so it answers only for itself.
+    // One that began after the last good probe may be unaffected, so it proves nothing about the others.
     const surelyOld = connection.startedAt < lost.workedAt;
     if (now - quiet.backend > lost.sentAt) {
       if (surelyOld) return [{ type: 'flows-settled' }];

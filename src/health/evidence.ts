@@ -4,7 +4,7 @@ import { isUsable, type BackendState } from '../model/backend.ts';
 
 /** A probe or handshake that takes this much longer than usual shows a master under strain. */
 const STRAIN_MS = 500;
-/** A connection that ends within this time has died young, and a run of such ends is remembered for as long. */
+/** A connection that ends within this time counts as short-lived. A `Run` is also forgotten after this long. */
 export const YOUNG_MS = 30_000;
 /** This many abandoned handshakes in a row are no accident. */
 export const ABANDONED_RUN = 3;
@@ -18,7 +18,7 @@ interface Run {
   at: number;
 }
 
-/** Its length, unless it has been forgotten. */
+/** The run's count, or 0 if its last event is older than `YOUNG_MS`. */
 export function recent({ count, at }: Readonly<Run>, now: number): number {
   return now - at < YOUNG_MS ? count : 0;
 }
@@ -31,7 +31,7 @@ export function extend(run: Run, now: number): number {
 
 export type Verdict = Exclude<BackendState, 'unresolved' | 'looping'>;
 
-/** All that is known of one master. Only `Health.observe` writes to it. Times are on the balancer's clock. */
+/** All that is known of one master. Only `Health` writes to it. Times are on the balancer's clock. */
 export class Evidence {
   /** What its regular probes add up to, after `rise` and `fall`. */
   verdict: Verdict = 'unknown';
@@ -82,7 +82,10 @@ export class Evidence {
   /** When it last sent a byte on any connection. Traffic is sampled, so this can be late but never early. */
   heardAt = -Infinity;
   receivedBytes = 0;
-  /** Since when a ping, the second question, has gone unanswered. */
+  /**
+   * Since when a ping has gone unanswered. That is the `OPTIONS *` sent on a second connection when a probe is
+   * overdue.
+   */
   pingedAt: number | undefined;
   pingsOpen = false;
   /** Since when a ClientHello has gone unanswered, with nothing else heard. */
@@ -109,7 +112,10 @@ export class Evidence {
   freshPasses = 0;
   freshPassedAt = -Infinity;
 
-  /** Connections that ended young; those of them that it ended or that were abandoned; and the abandoned alone. */
+  /**
+   * Runs of connections: `diedYoung` ended within `YOUNG_MS`; `abandoned` are those on which the client made no
+   * request; `lost` are those and the ones that the master ended.
+   */
   readonly diedYoung: Run = { count: 0, at: -Infinity };
   readonly lost: Run = { count: 0, at: -Infinity };
   readonly abandoned: Run = { count: 0, at: -Infinity };
@@ -119,11 +125,11 @@ export class Evidence {
   /** Clients' handshakes with its present certificate, less those that were abandoned. */
   finishedHandshakes = 0;
 
-  /** What it last showed a probe, when that was, and when that expires. */
+  /** The certificate that it last showed a probe, when that was, and when it expires. */
   certificate: ServerCertificate | undefined;
   certificateSeenAt = -Infinity;
   expiresAt = Infinity;
-  /** A client has abandoned a handshake since then. */
+  /** A client has abandoned a handshake since a probe last looked at the certificate. */
   certificateDoubted = false;
   /** Clients were found to refuse this certificate. */
   refusal: { readonly reason: string; readonly at: number } | undefined;

@@ -13,11 +13,11 @@ const OUT_GAP_MS = 10_000;
 const TIMEOUT_IN_OVERDUES = 2.5;
 const ROUND_TRIPS = 4;
 /**
- * While clients wait on every master, a probe would lengthen the queue from every node at once. It holds back for this
- * part of `timeouts.handshake`, which leaves it time for a verdict before the last replay.
+ * When clients are waiting on every master, fresh probes from all nodes would only lengthen the queues. So one is put
+ * off for this part of `timeouts.handshake`, which still leaves time for a verdict before the last replay.
  */
 const QUEUE_SHARE = 0.35;
-/** A witness is asked for at most this often. */
+/** `hurry` sends a probe at most this often. */
 const HURRIED_GAP_MS = 1000;
 
 /** Whether regular probes speak to the very server that clients use, and so can see it freeze. */
@@ -118,7 +118,7 @@ export class FreshProber {
       { type: 'fresh-probe-done', failure, answered, ms: tls ? ms : undefined, rise: healthCheck.rise },
       now,
     );
-    // A handshake is what an overloaded master can least afford.
+    // Pause for as long as the probe took, since handshakes are what costs an overloaded master most.
     this.#restUntil = now + ms;
     observed();
   }

@@ -87,7 +87,7 @@ export class Health {
     return this.#known.returnedAt;
   }
 
-  /** How soon it can answer. Zero until it has. */
+  /** Its quickest recent answer to a probe, which stands for the network's round trip. Zero until it has answered. */
   get distanceMs(): number {
     const { ms, beforeMs } = this.#known.quickest;
     return ms === Infinity ? 0 : Math.min(ms, beforeMs);

@@ -35,7 +35,7 @@ export class Probe {
   /** When its request went out, which for https is after any handshake. */
   askedAt: number;
   readonly #options: ProbeOptions;
-  /** An address that was only slow comes round again, and is then waited for. */
+  /** The addresses left to try. One that was only slow is queued `again`, and then gets the rest of the timeout. */
   readonly #queue: { address: string; again: boolean }[];
   readonly #deadline: Timer;
   #turn: Timer | undefined;
@@ -97,7 +97,7 @@ export class Probe {
 
   #observe(event: HealthEvent): void {
     const { clock, master, request } = this.#options;
-    // A status service on another port is another process.
+    // A probe of another port may reach another process, so it says nothing of the apiserver's life or certificate.
     if (request.port === master.member.port) master.health.observe(event, clock.now());
   }
 }

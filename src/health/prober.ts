@@ -11,7 +11,7 @@ import { UNANSWERED_CHECK_MS, UnansweredClients } from './unanswered.ts';
 import { allAreBusy, CLEAN_MS, othersAreReadable, witnesses } from './witness.ts';
 
 const JITTER = 0.2;
-/** However much is at stake, no master is probed more often than this outside its interval. */
+/** The least time between probes or pings that are sent ahead of the interval. */
 const HURRIED_GAP_MS = 1000;
 /** In an overload, a master that is well is probed only after this much quiet, or this long after its last probe. */
 const OVERLOAD_QUIET_MS = 4000;
@@ -108,7 +108,7 @@ export class Prober {
     this.#observe({ type: 'probe-dropped' });
   }
 
-  /** From the longest, at a `draw` of 0, to the shortest, at 1. */
+  /** The time until the next probe. `draw` picks the jitter: 0 gives the longest, and 1 the shortest. */
   #gapMs(draw: number): number {
     const { lostProbe, verdict, passes, failures } = this.#master.health[EVIDENCE];
     // If a probe has vanished, the next one shows whether new connections work, and clients may be waiting on that.
@@ -136,7 +136,10 @@ export class Prober {
     });
   }
 
-  /** Probes from every node would take much of the CPU that overloaded masters have. Their traffic shows that they live. */
+  /**
+   * Whether to put a probe off because all masters are overloaded. Probes from every node would take much of their
+   * CPU, and their traffic already shows that they are alive.
+   */
   #yieldsToClients(now: number): boolean {
     const master = this.#master;
     if (!master.usable || !allAreBusy(this.#options.situation().masters, now, CLEAN_MS)) return false;
@@ -197,7 +200,10 @@ export class Prober {
     });
   }
 
-  /** The next probe would cost a busy master a handshake, from every node at once, and could move no client. */
+  /**
+   * After a timeout on a master that still serves, pauses its probes if no other master is well. The next would cost
+   * it a handshake from every node, and clients would have nowhere better to go.
+   */
   #restIfAllAreBusy(since: number, ms: number): void {
     const now = this.#options.clock.now();
     this.#master.sampleTraffic(now);

@@ -3,7 +3,7 @@ import { BACKEND_STATES } from '../model/backend.ts';
 import { EVIDENCE, recent } from './evidence.ts';
 import type { Master } from './master.ts';
 
-/** A master that loses every client keeps a sixteenth of its share, so that it can show when it has mended. */
+/** A master that loses every client keeps a sixteenth of its share, so that it can show when it has recovered. */
 export const MOST_HALVINGS = 4;
 /** This many short connections in a row count as one lost client. */
 const SHORT_RUN = 4;
@@ -30,7 +30,7 @@ export function rank(master: Master, now: number, heedDoubt: boolean): number {
   return tier(master, now) * 1000 + order;
 }
 
-/** Whether a connection to it has lately died young. Its being empty then says nothing in its favour. */
+/** Whether a connection to it has lately ended early. Its low connection count is then no reason to prefer it. */
 export function emptiesItself({ health }: Master, now: number): boolean {
   return recent(health[EVIDENCE].diedYoung, now) > 0;
 }

@@ -12,7 +12,7 @@ import {
 import type { Known } from './evidence.ts';
 import type { Situation } from './master.ts';
 
-/** This many lost in a row is no chance, beside a master that has lost none. */
+/** After this many lost clients in a row, while another master has lost none, the status says that it loses clients. */
 const LOSING_RUN = 5;
 /** This many clients in a row without an answer outweigh probes that pass. */
 const UNANSWERED_RUN = 3;

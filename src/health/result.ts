@@ -28,7 +28,7 @@ export function isAnswer({ kind }: ProbeResult): boolean {
   return kind === 'good' || kind === 'denied' || kind === 'failed';
 }
 
-/** Whether the connection was turned away or cut short. A certificate that fails is our own objection. */
+/** Whether the master refused the connection or cut it short. A certificate that apilb rejects doesn't count. */
 export function isRebuff(result: ProbeResult): boolean {
   return result.kind === 'broken'
     ? result.code === undefined

@@ -6,7 +6,10 @@ const WAIT_MS = 500;
 /** An HTTP/2 client acknowledges what it gets, in a small frame or two and at once, and expects no answer. */
 const ACK_BYTES = 80;
 const ACK_MS = 400;
-/** After a false alarm, as few bytes as raised it are passed over for this many probe intervals. */
+/**
+ * If a probe shows that the master was fine, unanswered messages of that size or less are ignored for this many
+ * intervals.
+ */
 const FALSE_ALARM_INTERVALS = 10;
 
 /** Tells from a master's byte counters that a client has spoken and had no answer. */
@@ -44,7 +47,7 @@ export class UnansweredClients {
     return now - (this.#since ?? now) >= WAIT_MS + roundTripMs ? this.#since : undefined;
   }
 
-  /** `alarmed` is whether the probe was sent for their sake. */
+  /** `alarmed` is whether the probe was sent because `poll` found a waiting client. */
   probeSent(alarmed: boolean): void {
     this.#alarmBytes = alarmed ? this.#seen - this.#probedFor : 0;
     this.#probedFor = this.#seen;

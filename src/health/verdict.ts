@@ -134,7 +134,7 @@ function noteAnswer(
   const { quickest } = known;
   if (++quickest.probes % DISTANCE_PROBES === 0) [quickest.beforeMs, quickest.ms] = [quickest.ms, Infinity];
   quickest.ms = Math.min(quickest.ms, answerMs);
-  // Trouble lasts until it is seen to be over, however long the probes rested.
+  // If the last probe got no answer, the trouble counts as lasting until now, however long probes were paused.
   if (known.lastAnswer === undefined && known.failures > 0) known.troubledAt = now;
   known.lastAnswer = kind === 'denied' ? kind : 'readable';
   known.answeredAskAt = askedAt;
@@ -152,7 +152,7 @@ function noteAnswer(
 function comeBack(known: Evidence, now: number): void {
   known.returnedBeforeAt = known.returnedAt;
   known.returnedAt = now;
-  // What it lost by going out says nothing of it now.
+  // The clients that it lost while going out no longer count against it.
   known.diedYoung.count = known.lost.count = known.unanswered.count = 0;
 }
 

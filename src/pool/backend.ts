@@ -38,7 +38,7 @@ export class Backend implements Master {
   drainedSince: string | undefined;
   /** The same master is silent in the default service. */
   silentElsewhere = false;
-  /** It shares a port with a looping backend, and so may be a balancer too. */
+  /** Another backend on the same port leads back to this balancer, so this one may be a balancer too. */
   suspect = false;
   drain: Drain | undefined;
 
@@ -53,7 +53,7 @@ export class Backend implements Master {
   /** Whether this process, or one that it took over from, has seen it usable. */
   wasUsable = false;
   connectionsTotal = 0;
-  /** Its balance in the weighted round robin. */
+  /** Its running credit in the smooth weighted round robin. */
   credit = 0;
   /** Its place in this node's own order of masters, for `rebalance`. */
   affinity = 0;

@@ -47,7 +47,8 @@ const emptiest: Mode = (peers, choice) => {
   let least = Infinity;
   let tiedWeight = 0;
   for (const peer of peers) {
-    // A returning master is the emptiest, and with short connections stays so. It sits most turns out.
+    // During `slowStart` a returning master is always the emptiest, so it is skipped at random, in line with its
+    // share.
     const part = share(peer, choice);
     if (part < 1 && random() >= part) continue;
     const own = peer.member.weight * part;
@@ -65,8 +66,8 @@ const emptiest: Mode = (peers, choice) => {
 };
 
 /**
- * Short connections pile up on a master whose requests hang, so one that has lately gained more than all the others
- * loses its turn. That goes to the one that has gained the next most, since the least may be losing its clients.
+ * Short connections pile up on a master whose requests hang, so one that has lately gained clearly the most loses its
+ * turn. The turn goes to the one with the next highest gain, since the lowest may be losing its clients.
  */
 function unlessPilingUp(turn: Backend, peers: readonly Backend[], now: number): Backend {
   const gain = turn.recentGain(now);
@@ -85,7 +86,7 @@ function unlessPilingUp(turn: Backend, peers: readonly Backend[], now: number): 
 const leastConnections: Mode = (peers, choice) => {
   const { rebalancing, now } = choice;
   if (!peers.some((peer) => emptiesItself(peer, now))) return emptiest(peers, choice);
-  // Losses that all masters have alike are their clients' doing.
+  // Losses that every master has are the clients' own doing, so only the excess over the fewest counts.
   const losses = peers.map((peer) => halvings(peer, now));
   const fewest = Math.min(...losses);
   const halved = losses.map((each) => each - fewest);
@@ -121,7 +122,7 @@ export function choose(
   let best = Infinity;
   for (const backend of backends) {
     if (!backend.dialable || eligible?.(backend) === false) continue;
-    // Anyone can raise a doubt, and that mustn't part other clients from their own master.
+    // `source` ignores doubts: any client can raise one, and that mustn't move other clients off their master.
     const own = rank(backend, choice.now, balance !== 'source');
     if (own === best) peers.push(backend);
     else if (own < best) {

@@ -21,14 +21,16 @@ const DEADLINE = 0.95;
 /** An HTTP/2 master acknowledges a request before it answers, so a long pause is the surer sign of none. */
 export const LONG_PAUSE_MS = 300;
 const SHORT_PAUSE_MS = 40;
-/** Time for `drain --wait` to see that the others have gone, and to say so. */
-const LAST_WORD_MS = 5000;
+/**
+ * The extra time for a `closeLast` connection, in which `drain --wait` sees that the others have gone and prints so.
+ */
+const CLOSE_LAST_MS = 5000;
 
 /** Closes one master's connections, each between two requests after its own random moment. */
 export class Drain {
   readonly since: number;
   readonly #random: () => number;
-  /** Kept apart from `timeouts.drain`, so that a reload of that applies to a drain under way. */
+  /** When each connection is due, as a fraction of `timeouts.drain`, so that a reload of that applies to this drain. */
   readonly #turns = new WeakMap<Drainable, { fromMs: number; turn: number }>();
   #seenAt: number;
   /** Leaves out the time for which it was paused. */
@@ -51,7 +53,7 @@ export class Drain {
     const all = [...connections];
     if (all.some(({ closeLast }) => !closeLast)) this.#othersAt = now;
     for (const connection of all) {
-      if (connection.closeLast && now - this.#othersAt < LAST_WORD_MS) continue;
+      if (connection.closeLast && now - this.#othersAt < CLOSE_LAST_MS) continue;
       const known = this.#turns.get(connection);
       if (!known) {
         const turn = FIRST_TURN + (LAST_TURN - FIRST_TURN) * this.#random();

@@ -1,7 +1,10 @@
 import type { Endpoint } from '../base/endpoint.ts';
 import type { Backend } from './backend.ts';
 
-/** An address can move onto this host. Dials to it then pile up, so this many more are a cue to look. */
+/**
+ * An address can move onto this host, and dials to it then loop and pile up. This many more connections trigger a
+ * check.
+ */
 const MORE_CONNECTIONS = 16;
 
 function countConnections(backends: readonly Backend[]): number {

@@ -1,7 +1,7 @@
 // Which masters are about as near as the nearest, for `balance: nearest`.
 import type { Backend } from './backend.ts';
 
-/** A master becomes near within the first of these margins and stays so within the second, so that none hovers. */
+/** A master becomes near within the first margin, and stays so within the wider second one, so that none flaps. */
 const JOINS = { factor: 1.5, ms: 3 };
 const STAYS = { factor: 2, ms: 6 };
 

@@ -26,8 +26,8 @@ import { Supervisor } from './supervisor.ts';
 const BUSY_REVIEW_MS = 50;
 const IDLE_REVIEW_MS = 2000;
 /**
- * What the other services' routine probes may come to together. Each opens a connection, and masters times services
- * can run to thousands. A dark master is still seen at once by the API's probes, and a dead port by its next client.
+ * The limit on all other services' routine probes together. Each opens a connection, and masters times services can
+ * run to thousands. A silent master is still found at once by the API's probes, and a dead port by its next client.
  */
 const SERVICE_PROBES_PER_SECOND = 150;
 
@@ -51,7 +51,7 @@ export interface PoolOptions {
   readonly onChange?: () => void;
 }
 
-/** What other services, and whoever follows the pool, need to hear of. */
+/** A backend's facts as text, to detect a change that other services and `onChange` must be told of. */
 function factsOf({ name, state, drained, silentSince }: Backend): string {
   return `${name} ${state} ${String(drained)} ${String(silentSince !== undefined)}`;
 }

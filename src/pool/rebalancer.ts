@@ -71,7 +71,8 @@ export class Rebalancer {
 
     const returns = homes.map(({ name, member, health }) => [name, member.weight, health.returnedAt]);
     const key = JSON.stringify([policy.balance, policy.rebalance, returns]);
-    // With one home there is no spread to disturb, so strays are always brought back.
+    // With a single master to move to, planning again can't upset a spread, so connections elsewhere are always
+    // moved.
     if (key !== this.#plannedFor || (homes.length === 1 && this.#moves.size === 0)) {
       this.#plannedFor = key;
       this.#moves.clear();
@@ -96,7 +97,7 @@ export class Rebalancer {
     for (const from of serving) {
       const quota = wanted.get(from) ?? 0;
       if (from.connections.size <= quota) continue;
-      // The oldest are the watches. The others will end by themselves.
+      // Move the oldest, which are the long-lived watches. The others will end by themselves.
       for (const connection of [...from.connections].slice(0, from.connections.size - quota)) {
         this.#moves.set(connection, { from, quota, dueAt: now + overMs * this.#random() });
       }

@@ -28,7 +28,10 @@ const CALM_MS = 1000;
 const BUSY_SHARE = 1 / 4;
 /** Between looks for readers that have vanished, and between checks while nothing is granted. */
 const SURVEY_MS = 4000;
-/** With the two surveys that it takes to notice and to act, this makes keepalive's 50 s. */
+/**
+ * With the two surveys that it takes to notice and to act, a vanished reader is reset after about 50 s, as by
+ * keepalive.
+ */
 const UNANSWERED_MS = 40_000;
 /** A slow reader's socket asks for more only in large steps, so it may be reading all through a wait this long. */
 const READING_MS = 2000;
@@ -119,7 +122,7 @@ export class MemoryBudget {
     this.#timer = this.#clock.after((use?.socketBytes ?? 0) > poolBytes ? FULL_MS : restMs, this.#check);
   };
 
-  /** With no descriptor free, the last reading has to serve. */
+  /** Returns false if the cgroup can't be read, as when no descriptor is free. The last reading then stays in use. */
   #updateUse(): boolean {
     try {
       this.#use = this.#readUse();
@@ -143,7 +146,10 @@ export class MemoryBudget {
     this.#shedBytes(flows, totalBytes(flows) - Math.max(this.#budgetBytes, DEFAULT_BUDGET_BYTES));
   }
 
-  /** The last resort. Whoever has taken nothing for longest goes first. */
+  /**
+   * Resets connections to free `excessBytes`, as a last resort. The one whose reader has been idle longest goes
+   * first.
+   */
   #shedBytes(flows: Flow[], excessBytes: number): void {
     if (excessBytes <= 0) return;
     const waiting = flows.filter(({ waitedMs }) => waitedMs > 0);

@@ -9,7 +9,9 @@ export type Side = 'client' | 'backend';
 
 /** A flow whose reader has taken nothing for this long is stalled. */
 export const STALLED_MS = 1000;
-/** Two sockets and their epoll entries. After a takeover the old cgroup has them, so they aren't measured. */
+/**
+ * Two sockets and their epoll entries. It is a constant because after a takeover they stay charged to the old cgroup.
+ */
 export const KERNEL_BYTES_PER_LINK = 8.5 * 1024;
 
 /** An engine listens, dials when told, moves bytes and reports. It decides nothing. */
@@ -50,7 +52,7 @@ export interface Listener {
   readonly port: number;
   readonly address: Endpoint;
   readonly ipv6Only: boolean;
-  /** It stays the listener's. */
+  /** The listener still owns it. */
   readonly fd: number;
   setMode(mode: ListenerMode): Promise<void>;
   /** Frees the address at once, unless another process shares it and not `everywhere`. Links stay open. */
@@ -140,7 +142,7 @@ export interface Flow {
   readonly bytes: number;
   /** How long its reader has taken none of the bytes that wait for it. 0 if none wait. */
   readonly waitedMs: number;
-  /** More has reached the reader than its socket takes by itself. */
+  /** The reader has really read: more has been delivered than its socket's buffer would take by itself. */
   readonly hasRead: boolean;
   /** The reader's host isn't acknowledging retransmissions or window probes. */
   readonly unanswered: boolean;
@@ -167,7 +169,7 @@ export interface Handover {
 }
 
 export interface FrozenLink {
-  /** It survives JSON. */
+  /** It can be sent as JSON. */
   readonly state: unknown;
   readonly fds: readonly number[];
 }

@@ -21,9 +21,9 @@ static void dispatch(Engine *engine) {
   napi_close_handle_scope(env, scope);
 }
 
-// Our epoll set sits inside libuv's, so each wake-up costs two more system calls than it need. Under
-// steady traffic the next reports are awaited here instead, until a timer goes off. A stay that ends in
-// silence has only delayed the rest of the process, so it makes the next one rarer.
+// The relay's epoll set is nested in libuv's, so each wake-up costs two extra system calls. Under steady traffic this
+// loop waits on the relay's set directly, until a timer of `stay_ms` ends it. If no traffic comes in that time, it
+// has only delayed the event loop, so more quick wake-ups are needed before the next stay.
 static void on_ready(uv_poll_t *poll, int status, int events) {
   (void)status, (void)events;
   Engine *engine = poll->data;
@@ -72,7 +72,7 @@ static bool refuse(napi_env env, const char *message) {
   return false;
 }
 
-// Each function carries a cell that holds its engine until that is closed.
+// A method's data is `cell`, a pointer to its engine. Closing sets that to NULL, so that later calls throw.
 bool engine_call(napi_env env, napi_callback_info info, Call *call) {
   size_t count = MAX_ARGS;
   if (napi_get_cb_info(env, info, &count, call->arg, NULL, (void **)&call->cell) != napi_ok) return false;

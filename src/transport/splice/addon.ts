@@ -19,7 +19,7 @@ export const TUNING = {
   /** The most that may wait in a socket beyond the bytes in flight. */
   unsentBytes: 256 * KIB,
 
-  /** Linux's first size for a receive buffer. Only a crowd takes a flow below it. */
+  /** Linux's initial receive buffer. A flow gets less only when so many share the pool that its share is smaller. */
   usualBufferBytes: 128 * KIB,
   /** What a flow keeps when the pool is empty: a receive buffer, and room for bytes in flight to its reader. */
   leastBufferBytes: 16 * KIB,
@@ -34,7 +34,7 @@ export const TUNING = {
   leastPeriodMs: 1,
   /** A buffer that hasn't held its flow back for two round trips and this long can be taken back. */
   spareMs: 50,
-  /** The pool is sized again whenever grants and links have grown by this much. */
+  /** ALARM is raised, so that the pool is sized again, whenever grants and links have grown by this much. */
   alarmBytes: 2048 * KIB,
   linkBytes: KERNEL_BYTES_PER_LINK,
 

@@ -50,7 +50,7 @@ class SpliceListener implements Listener {
     });
   }
 
-  /** Clients wait in the kernel's queue meanwhile. */
+  /** Watches the listener again after a pause, during which clients wait in the kernel's accept queue. */
   acceptLater(): void {
     this.#retry = setTimeout(() => {
       if (this.#relay.setMode(this.fd, MODES.retrying) < 0) this.acceptLater();

@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <sys/epoll.h>
 
-// SPLICE_F_MORE is left out because it corks.
+// SPLICE_F_MORE is left out because the kernel would then hold back a partial segment, waiting for more.
 #define SPLICE_FLAGS (SPLICE_F_MOVE | SPLICE_F_NONBLOCK)
 
 static void count_read(Link *link, int from, size_t size) {
@@ -61,8 +61,8 @@ static void flush(Relay *relay, Link *link, int from) {
   if (!source->held) held_release(relay, source);
 }
 
-// The kernel adds to a segment that waits, up to 64 KiB, before it heeds the limit on unsent bytes.
-// Ending the segment prevents that.
+// The kernel appends to an unsent segment, up to 64 KiB, before it checks TCP_NOTSENT_LOWAT. MSG_EOR ends the
+// segment, which keeps a flow with a small grant within that limit.
 static int send_flags(const Relay *relay, const Side *source) {
   return MSG_NOSIGNAL | (grant_is_small(relay, source) ? MSG_EOR : 0);
 }
@@ -80,8 +80,8 @@ static size_t copy_once(Relay *relay, Link *link, int from, int most) {
   count_read(link, from, size);
   link_heard(relay, link, from, relay->buffer, size);
 
-  // A short read has emptied the socket, which saves the call that would say so. An urgent mark also cuts
-  // a read short, and a muted side isn't told of one.
+  // A short read means that the socket is empty, which saves a recv that would give EAGAIN. The exception is urgent
+  // data, which also cuts a read short, and which epoll doesn't report for a muted side.
   source->bulk = size == most;
   if (!source->bulk && !source->urgent) {
     source->readable = false;

@@ -14,7 +14,8 @@ void flow_measure(const Relay *relay, Link *link, int from, Sample *sample) {
   int sending = queued ? socket_memory(sink->fd).sending : 0;
   int received = socket_memory(source->fd).received;
   uint64_t quiet_ms = relay->now_ms - source->wrote_ms;
-  // The kernel's clocks go on through a takeover. A retransmission counts as sending, but isn't taken.
+  // These times come from the kernel, so they survive a takeover. A retransmission resets last_data_sent though the
+  // reader took nothing, so then the last ACK is used.
   uint64_t waited_ms = unanswered ? info.tcpi_last_ack_recv : info.tcpi_last_data_sent;
   if (received && link->phase != RELAYING) waited_ms = quiet_ms;
   *sample = (Sample){

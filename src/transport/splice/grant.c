@@ -57,7 +57,8 @@ static bool has_spare(const Relay *relay, const Grant *grant) {
          long_ago(relay, grant, grant->needed_ms);
 }
 
-// A buffer is what holds its flow back if half of it is moved within two round trips.
+// Whether a flow should get a larger buffer. The buffer is what limits it if it moves half of that in two round
+// trips.
 static bool earns_more(const Relay *relay, Side *source, int buffer) {
   Grant *grant = &source->grant;
   if (relay->now_ms - grant->period_began_ms > (uint64_t)grant->period_ms) {
@@ -87,15 +88,16 @@ static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in, int 
   if (source->own_receive_size) {
     if (earned > size + size / 4) resize(source, earned);
   } else if (size > largest || (relay->can_unlock && is_tight(relay, size - before))) {
-    // What the kernel has just added can be undone, but for the window that it may have offered already.
-    // Invited bytes that no longer fit are dropped, which stalls their sender for 200 ms. So while the pool
-    // has plenty, room is kept for the largest such window.
+    // Shrinks a buffer that the kernel has just grown. Part of it may already have been advertised as window, and
+    // bytes that no longer fit are dropped, which stalls their sender for 200 ms. So while the pool has plenty, room
+    // is kept for the largest window that can have been advertised.
     int offered = MIN(in.received + 2LL * socket_window(source->fd), plenty_left(relay));
     resize(source, MIN(size, MAX(MAX(allowed, offered), in.received + before)));
   }
 }
 
-// The limit on unsent bytes is enough for a near reader. Bytes in flight to a far one need a cap.
+// TCP_NOTSENT_LOWAT bounds the send queue of a nearby reader. A distant one has many bytes in flight too, which
+// SO_SNDBUF caps.
 static void fit_send_queue(Relay *relay, Side *source, Side *sink, int queued) {
   Grant *grant = &source->grant;
   int unsent = MIN(MAX(grant->buffer / 4, queued / 2), relay->tuning.unsent_bytes);
@@ -108,7 +110,7 @@ static void fit_send_queue(Relay *relay, Side *source, Side *sink, int queued) {
     socket_size_send(sink->fd, sink->own_send_size = most, queued > most);
 }
 
-// Follows reads, which are when the kernel grows a receive buffer.
+// Call it after reads, since those are when the kernel grows a receive buffer.
 void grant_update(Relay *relay, Link *link, int from) {
   Side *source = &link->side[from], *sink = &link->side[!from];
   Grant *grant = &source->grant;
@@ -149,9 +151,9 @@ bool grant_is_small(const Relay *relay, const Side *source) {
   return source->grant.buffer && source->grant.buffer < relay->tuning.usual_buffer_bytes;
 }
 
-// Precedes a read of up to `most` bytes. TCP can't take back a window, and bytes that a sender was invited
-// to send would be dropped if they no longer fitted. So a buffer shrinks at once only when its window is
-// closed, and otherwise by what is about to leave it. A packet is freed only once all of it is read.
+// Call it before a read of up to `most` bytes. TCP can't take back an advertised window, and bytes that no longer
+// fitted would be dropped. So a buffer shrinks at once only when its window is closed, and otherwise by what the read
+// is about to free. A packet is freed only once all of it is read.
 void grant_shrink(Relay *relay, Side *source, int most) {
   Grant *grant = &source->grant;
   int buffer = grant->buffer, wanted = largest_buffer(relay, source);

@@ -24,7 +24,7 @@ typedef union {
   char space[CMSG_SPACE(MAX_FDS * sizeof(int))];
 } Rights;
 
-static napi_value member(napi_env env, napi_value object, const char *name) {
+static napi_value property(napi_env env, napi_value object, const char *name) {
   napi_value value = NULL;
   napi_get_named_property(env, object, name, &value);
   return value;
@@ -32,7 +32,7 @@ static napi_value member(napi_env env, napi_value object, const char *name) {
 
 static int64_t field(napi_env env, napi_value object, const char *name) {
   int64_t value = -1;
-  napi_get_value_int64(env, member(env, object, name), &value);
+  napi_get_value_int64(env, property(env, object, name), &value);
   return value;
 }
 
@@ -84,7 +84,7 @@ napi_value js_adopt(napi_env env, napi_callback_info info) {
   }
   LINK_FIELDS(GET)
   for (int i = CLIENT; i <= BACKEND; i++)
-    restore_side(env, member(env, object, SIDE_NAMES[i]), &record->side[i]);
+    restore_side(env, property(env, object, SIDE_NAMES[i]), &record->side[i]);
   record->flight = copy ? memcpy(copy, flight, size) : NULL;
   record->flight_size = size;
   record->peer = peer;

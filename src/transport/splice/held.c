@@ -40,7 +40,8 @@ static void pipe_close(Pipe *pipe) {
   pipe->out = pipe->in = -1;
 }
 
-// Past the user's quota a new pipe has two pages and can't grow, and copying is faster than that.
+// Past the user's pipe quota a new pipe has two pages and can't grow. Copying is faster than that, so it is closed
+// again.
 static bool pipe_open(Relay *relay, Pipe *pipe) {
   const Tuning *tuning = &relay->tuning;
   int ends[2];
@@ -84,7 +85,7 @@ void pipes_close(Relay *relay) {
   for (int i = 0; i < MAX_PIPES; i++) pipe_close(&relay->pipes[i]);
 }
 
-// A pipe with bytes in it would hand them to its next borrower.
+// A pipe that still holds bytes is closed, or its next borrower would send them to another connection.
 static void let_go(Relay *relay, Side *side, bool empty) {
   if (side->held_fd >= 0) close(side->held_fd);
   side->held_fd = -1;

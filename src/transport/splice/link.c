@@ -121,7 +121,8 @@ int link_thaw(Relay *relay, Link *link) {
   return error;
 }
 
-// Sees every copied byte. Nothing is spliced while the first flight is kept.
+// Called for every copied read, to keep the client's first flight and to report the backend's first byte. Nothing is
+// spliced until then.
 void link_heard(Relay *relay, Link *link, int from, const char *bytes, size_t size) {
   if (from == BACKEND && !link->answered) {
     link->answered = link->committed = true;
@@ -150,8 +151,8 @@ static void note_readiness(Side *side, uint32_t events) {
   socklen_t size = sizeof side->error;
   getsockopt(side->fd, SOL_SOCKET, SO_ERROR, &side->error, &size);
   if (!side->error) side->error = ECONNRESET;
-  // EPIPE is a reset after the FIN, as when a peer that has closed tires of waiting for a paused reader.
-  // Its stream is whole, so the rest is still passed on. A write to it will fail.
+  // EPIPE means a reset after the peer's FIN, as when it closed and then timed out waiting for a paused reader. All
+  // its bytes have arrived, so they are still passed on. A write to it will fail.
   else if (side->error == EPIPE && side->written > 0 && !side->finished) side->error = 0;
 }
 
@@ -188,7 +189,7 @@ static void report(Relay *relay, Link *link) {
 }
 
 // A side that was reset may have unread bytes. The link is about to close, so they are passed on out of turn.
-static void read_last_words(Relay *relay, Link *link) {
+static void read_after_reset(Relay *relay, Link *link) {
   for (int from = CLIENT; from <= BACKEND; from++)
     if (link->side[from].error) flow_pump(relay, link, from, true);
 }
@@ -196,7 +197,7 @@ static void read_last_words(Relay *relay, Link *link) {
 size_t link_take_turn(Relay *relay, Link *link) {
   if (link->phase != RELAYING) return 0;
   size_t moved = flow_pump(relay, link, CLIENT, true) + flow_pump(relay, link, BACKEND, true);
-  read_last_words(relay, link);
+  read_after_reset(relay, link);
   report(relay, link);
   return moved;
 }
@@ -205,10 +206,10 @@ void link_ready(Relay *relay, Link *link, int side, uint32_t events) {
   if (link->phase == OVER) return;
   Side *backend = &link->side[BACKEND];
   note_readiness(&link->side[side], events);
-  // It has no meter until its first dial.
+  // A link without a meter hasn't been dialled yet, so the caller may be waiting to peek at a PROXY header.
   if (!link->meter) relay_emit(relay, EV_CLIENT_SENT, link->id, (events & (EPOLLRDHUP | EPOLLERR)) != 0);
 
-  // A backend may accept, speak and reset before we look; that was a connection all the same.
+  // A backend may accept, send and reset before epoll is read. That still counts as a successful dial.
   bool was_reset = backend->error == ECONNRESET || backend->error == EPIPE;
   bool connected = link->phase == DIALLING && side == BACKEND && (!backend->error || was_reset);
   if (connected) {
@@ -218,7 +219,7 @@ void link_ready(Relay *relay, Link *link, int side, uint32_t events) {
   if (link->phase == RELAYING) {
     flow_pump(relay, link, side, false);
     flow_pump(relay, link, !side, false);
-    read_last_words(relay, link);
+    read_after_reset(relay, link);
   }
   if (connected && link->side[CLIENT].written == 0) socket_send_ack(backend->fd);
   report(relay, link);

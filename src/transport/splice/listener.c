@@ -62,8 +62,8 @@ int listener_set_mode(Relay *relay, int fd, int mode) {
   return listen(fd, INT_MAX) ? -errno : relay_watch_listener(relay, fd);
 }
 
-// With no descriptor free, a client would stay queued and the listener ready for ever. The reserve
-// makes room to turn it away.
+// With no descriptor free, accept fails, the client stays queued, and epoll reports the listener for ever. Closing a
+// descriptor that is kept in reserve makes room to accept the client and reset it.
 static bool turn_away(Relay *relay, int listener) {
   if (relay->reserve_fd < 0) return false;
   close(relay->reserve_fd);

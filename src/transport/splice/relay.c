@@ -77,7 +77,7 @@ int relay_watch_channel(Relay *relay, int fd) {
   return epoll_ctl(relay->epoll, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
 }
 
-// Closing isn't enough for a socket that another process shares.
+// close alone doesn't remove a socket from epoll while another process has a copy of it.
 void relay_unwatch(Relay *relay, int fd) {
   epoll_ctl(relay->epoll, EPOLL_CTL_DEL, fd, NULL);
 }
@@ -152,7 +152,7 @@ void relay_emit(Relay *relay, int type, uint32_t id, int detail) {
   event[2] = detail;
 }
 
-// The caller may dial again before it has heard the whole batch. What the last dial did is then no news.
+// Cancels a link's queued events about its previous dial, since the caller may dial again in the middle of a batch.
 void relay_withdraw_dial(Relay *relay, uint32_t id) {
   for (int i = 0; i < relay->event_count; i++) {
     int32_t *event = relay->events + i * EVENT_INTS;

@@ -45,15 +45,15 @@ bool sockets_can_unlock(void) {
   return can;
 }
 
-// The kernel may grow it from there.
+// Sets a receive buffer's first size and unlocks it, so that the kernel may still grow it.
 void socket_start_small(int fd, int size) {
   socket_set(fd, SOL_SOCKET, SO_RCVBUF, size / 2);
   socket_set(fd, SOL_SOCKET, BUFFER_LOCKS, 0);
 }
 
-// Returns the size that it got. SO_RCVBUF doubles its value, and stops at net.core.rmem_max. A low-water
-// mark grows an unlocked buffer past that. A window clamp alone wouldn't bound it: the window reopens until
-// the buffer is full.
+// Sets the receive buffer, and returns the size that it got. SO_RCVBUF doubles its value, and stops at
+// net.core.rmem_max. Raising SO_RCVLOWAT makes the kernel grow an unlocked buffer past that. TCP_WINDOW_CLAMP alone
+// wouldn't bound memory, since the window reopens until the buffer is full.
 int socket_size_receive(int fd, int size) {
   socket_set(fd, SOL_SOCKET, SO_RCVBUF, size / 2);
   int got = socket_get(fd, SOL_SOCKET, SO_RCVBUF);
@@ -123,7 +123,7 @@ void socket_uncork(int fd) {
   socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
-// On a socket that connects, this keeps the handshake's last ACK back to ride on the first bytes.
+// Delays the last ACK of a connecting socket's handshake, so that it shares a packet with the first bytes.
 void socket_hold_ack(int fd) {
   socket_set(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
 }

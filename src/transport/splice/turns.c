@@ -29,6 +29,6 @@ void turns_take(Relay *relay) {
     turn_cancel(relay, link);
     moved += link_take_turn(relay, link);
   }
-  // The sockets of those that still wait have nothing new to report, so this brings the next round.
+  // epoll is edge-triggered and won't report the links that still wait, so wake it to run another round.
   if (relay->next_turn) eventfd_write(relay->wake_fd, 1);
 }
