@@ -3,7 +3,7 @@ import { mergeMembers, type Member } from '../discovery/member.ts';
 import { CredentialsReader } from '../credentials/reader.ts';
 import type { Status } from '../model/status.ts';
 import { endpointOf } from '../node/kubelet.ts';
-import { fitConnections, measureResources, type Resources } from '../proxy/limits.ts';
+import { countBackends, fitConnections, measureResources, type Resources } from '../proxy/limits.ts';
 import { spliceProblem } from '../transport/select.ts';
 import { checkCaInUse, checkCredentials, compareAuthorities, type ClientNames } from './certificates.ts';
 import { checkComponents } from './components.ts';
@@ -29,17 +29,16 @@ export function checkEngine({ engine }: Pick<Config, 'engine'>, problem: string 
 /** A default `maxConnections` that is lowered to this or more is no cause for a warning. */
 const AMPLE_CONNECTIONS = 4096;
 
-export function checkConnectionLimit(
-  { maxConnections, maxConnectionsIsDefault, backends }: Config,
-  resources: Resources,
-): Finding {
+export function checkConnectionLimit(config: Config, resources: Resources): Finding {
+  const { maxConnections, maxConnectionsIsDefault } = config;
+  const backends = countBackends(config);
   const report = about('descriptors', 'maxConnections');
-  const { limit, why } = fitConnections(maxConnections, backends.length, resources);
+  const { limit, why } = fitConnections(maxConnections, backends, resources);
   if (why === undefined) return report.ok(`the descriptor and memory limits allow ${limit} connections`);
   if (maxConnectionsIsDefault && limit >= AMPLE_CONNECTIONS)
     return report.ok(`${why} allows ${limit} connections`);
   const ample = 2 ** Math.ceil(Math.log2(2 * maxConnections + 1024));
-  const byMemory = fitConnections(maxConnections, backends.length, { ...resources, descriptors: Infinity });
+  const byMemory = fitConnections(maxConnections, backends, { ...resources, descriptors: Infinity });
   const raise =
     byMemory.limit === limit
       ? "Raise it (the pod's --memory, or MemoryMax in the unit)"

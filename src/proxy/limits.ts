@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import type { Config } from '../config/types.ts';
 import { memoryLimit } from './cgroup.ts';
 
 const MIB = 1024 * 1024;
@@ -31,6 +32,11 @@ export interface Resources {
 
 export function measureResources(): Resources {
   return { descriptors: descriptorLimit(), memoryBytes: memoryLimit() };
+}
+
+/** Of every service, since each backend takes descriptors for its probes. */
+export function countBackends(config: Config): number {
+  return [config, ...config.services].reduce((sum, { backends }) => sum + backends.length, 0);
 }
 
 /** How many connections fit, and why that is fewer than `wanted`, if it is. */

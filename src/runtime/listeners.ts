@@ -20,6 +20,8 @@ import {
 const RETRY_MS = 10;
 /** How often a listener that has stopped is restarted, and other missing ports are tried. */
 const CHECK_MS = 500;
+/** The same while no port is expected to change. Each check wakes an idle process. */
+const IDLE_CHECK_MS = 4000;
 
 /** Whether to wait for an address whose bind failed with this code, and not give up. */
 export type MayWait = (address: Endpoint, code: string) => boolean;
@@ -264,7 +266,10 @@ export class Listeners {
       onOpened();
     }
     this.#timer?.cancel();
-    this.#timer = clock.after(lost + this.taken.length > 0 ? RETRY_MS : CHECK_MS, () => void this.refresh());
+    const mayChange =
+      this.#missing.size + this.#copies.size > 0 || this.ports.some(({ bind }) => bind.refuses);
+    const restMs = lost + this.taken.length > 0 ? RETRY_MS : mayChange ? CHECK_MS : IDLE_CHECK_MS;
+    this.#timer = clock.after(restMs, () => void this.refresh());
   }
 
   #spare(bind: Bind): SharedSocket | undefined {

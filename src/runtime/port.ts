@@ -32,7 +32,7 @@ export interface Listen extends Endpoint {
   /** No other process gets a copy of it, and the balancer runs without it if it must. */
   readonly private?: boolean;
   /** Whether clients should be refused just now. */
-  readonly refuses?: () => boolean;
+  readonly refuses?: (() => boolean) | undefined;
 }
 
 /** One socket to open. `localhost` needs two. */

@@ -12,16 +12,12 @@ import type { DiscoveryStatus, UnresolvedName } from '../model/discovery.ts';
 import type { Observer } from '../model/events.ts';
 import type { ServiceStatus } from '../model/status.ts';
 import { Pool } from '../pool/pool.ts';
-import { fitConnections, measureResources } from '../proxy/limits.ts';
+import { countBackends, fitConnections, measureResources } from '../proxy/limits.ts';
 import { Proxy } from '../proxy/proxy.ts';
 import type { Listen, Port } from './port.ts';
 
 /** The service that the top-level keys describe. */
 export const DEFAULT_SERVICE = 'default';
-
-export function countBackends(config: Config): number {
-  return [config, ...config.services].reduce((sum, { backends }) => sum + backends.length, 0);
-}
 
 export interface ServiceOptions {
   readonly clock: Clock;
@@ -100,7 +96,7 @@ export class Service {
 
   listens(config: Config): Listen[] {
     const { listen, freeBind, whenAllDown } = this.#own(config) ?? config;
-    const refuses = (): boolean => whenAllDown === 'refuse' && !this.pool.accepting;
+    const refuses = whenAllDown === 'refuse' ? (): boolean => !this.pool.accepting : undefined;
     return listen.map((address) => ({ ...address, key: this.key, handler: this.proxy, freeBind, refuses }));
   }
 

@@ -9,9 +9,9 @@ import type { UnresolvedName } from '../model/discovery.ts';
 import type { Observer } from '../model/events.ts';
 import type { DrainOrder } from '../pool/drain-orders.ts';
 import type { Pool } from '../pool/pool.ts';
-import { descriptorLimit, fitConnections } from '../proxy/limits.ts';
+import { countBackends, descriptorLimit, fitConnections } from '../proxy/limits.ts';
 import type { Listen } from './port.ts';
-import { countBackends, DEFAULT_SERVICE, Service } from './service.ts';
+import { DEFAULT_SERVICE, Service } from './service.ts';
 import type { Drains } from './state/shapes.ts';
 
 /** What each service knows of its masters. */

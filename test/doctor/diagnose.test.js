@@ -224,22 +224,25 @@ t.test('no splice engine, and a low descriptor limit', async (t) => {
   t.match(checkEngine({ engine: 'auto' }, 'no binary'), { level: 'warning', message: /no binary/ });
   t.match(checkEngine({ engine: 'splice' }, 'no binary'), { level: 'error' });
   t.match(checkEngine({ engine: 'auto' }, undefined), { level: 'ok' });
+  const chosen = parseConfig({ backends: ['m1'], maxConnections: 20_000 });
   const checkDescriptors = (config, descriptors, memoryBytes = Infinity) =>
     checkConnectionLimit(config, { descriptors, memoryBytes });
-  t.match(checkDescriptors({ maxConnections: 20_000, backends: [] }, 1024), {
+  t.match(checkDescriptors(chosen, 1024), {
     level: 'warning',
     remedy: /LimitNOFILE/,
   });
-  t.match(checkDescriptors({ maxConnections: 20_000, backends: [] }, Infinity), { level: 'ok' });
+  t.match(checkDescriptors(chosen, Infinity), { level: 'ok' });
   const byDefault = parseConfig({ backends: ['m1'] });
   t.match(checkDescriptors(byDefault, 20_000), { level: 'ok' });
-  t.match(checkDescriptors(byDefault, 1024), { level: 'warning' });
-  t.match(checkDescriptors({ maxConnections: 20_000, backends: [] }, 20_000), { level: 'warning' });
+  t.match(checkDescriptors(byDefault, 1024), { level: 'warning', message: /only 415 / });
+  const services = { more: { listen: '127.0.0.1:8132', backends: ['m1:8132', 'm2:8132'] } };
+  t.match(checkDescriptors(parseConfig({ backends: ['m1'], services }), 1024), { message: /only 413 / });
+  t.match(checkDescriptors(chosen, 20_000), { level: 'warning' });
   t.match(checkDescriptors(byDefault, 65_536, 128 * 2 ** 20), {
     level: 'ok',
     message: /128 MiB allows 6553 /,
   });
-  t.match(checkDescriptors({ maxConnections: 20_000, backends: [] }, 65_536, 128 * 2 ** 20), {
+  t.match(checkDescriptors(chosen, 65_536, 128 * 2 ** 20), {
     level: 'warning',
     remedy: /--memory/,
   });

@@ -149,11 +149,9 @@ await t.test('a shared listener queues, refuses while keeping its port, and ends
   t.equal(a.links.length, 0);
 
   first.close(true);
-  await sleep(250);
   await t.rejects(dial(t, address.port), { code: 'ECONNREFUSED' });
-  await second.setMode('accepting');
-  await dial(t, address.port);
-  t.ok(await b.nextServer());
+  await until(() => dial(t, address.port).catch(() => false));
+  t.ok(await b.nextServer(), 'an engine that still accepts on it makes it listen again');
   second.close();
 });
 

@@ -77,8 +77,8 @@ export const READY = 10;
 /** Only before a link's first dial. Detail: 1 if the client will send no more. */
 export const CLIENT_SENT = 11;
 
-/** `retrying` watches a listener again without making it listen, and `ending` stops it for every process. */
-export const MODES = { accepting: 0, queueing: 1, refusing: 2, retrying: 3, ending: 4 } as const;
+/** `ending` stops a listener for every process that shares it. */
+export const MODES = { accepting: 0, queueing: 1, refusing: 2, ending: 3 } as const;
 export const RELEASES = { reset: 0, keepFinished: 1, forget: 2 } as const;
 /** The doubles of one flow's measurement. */
 export const SAMPLE = {

@@ -50,10 +50,10 @@ class SpliceListener implements Listener {
     });
   }
 
-  /** Watches the listener again after a pause, during which clients wait in the kernel's accept queue. */
+  /** After a failed accept. It also makes the socket listen again, in case another process has shut it down. */
   acceptLater(): void {
     this.#retry = setTimeout(() => {
-      if (this.#relay.setMode(this.fd, MODES.retrying) < 0) this.acceptLater();
+      if (this.#relay.setMode(this.fd, MODES.accepting) < 0) this.acceptLater();
     }, ACCEPT_RETRY_MS);
   }
 

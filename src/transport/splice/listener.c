@@ -53,7 +53,6 @@ static int refuse(int fd) {
 }
 
 int listener_set_mode(Relay *relay, int fd, int mode) {
-  if (mode == RETRYING) return relay_watch_listener(relay, fd);
   relay_unwatch(relay, fd);
   if (mode == QUEUEING) return 0;
   socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);

@@ -28,7 +28,7 @@ enum {
 };
 enum { CLIENT, BACKEND };
 enum { METER_SENT, METER_RECEIVED, METER_SPLICED, METER_FRESH, METER_UNANSWERED, METER_LENGTH };
-enum { ACCEPTING, QUEUEING, REFUSING, RETRYING, ENDING };
+enum { ACCEPTING, QUEUEING, REFUSING, ENDING };
 
 // One flow's measurement. transport.ts explains the fields.
 typedef struct {
