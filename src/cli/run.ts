@@ -1,17 +1,16 @@
 import { join, resolve } from 'node:path';
 import { systemClock } from '../base/clock.ts';
-import { overlap, type Endpoint } from '../base/endpoint.ts';
-import { errorCode, errorMessage } from '../base/errors.ts';
+import type { Endpoint } from '../base/endpoint.ts';
+import { errorMessage } from '../base/errors.ts';
 import { parseListen } from '../config/address.ts';
 import { ConfigError } from '../config/error.ts';
-import type { Config } from '../config/types.ts';
 import { findStateDir, loadConfig, type ConfigFlags, type LoadedConfig } from '../importers/load.ts';
 import { createLog } from '../log/logger.ts';
-import { Balancer, type BalancerOptions } from '../runtime/balancer.ts';
-import type { MayWait } from '../runtime/listeners.ts';
+import type { BalancerOptions } from '../runtime/balancer.ts';
 import { hashConfig, type Revision } from '../runtime/revision.ts';
+import { startOrFallBack, waitsForPredecessor } from '../runtime/start.ts';
 import { StateDir } from '../runtime/state/directory.ts';
-import { loadLastGood, type LastGood } from '../runtime/state/last-good.ts';
+import { loadLastGood } from '../runtime/state/last-good.ts';
 import { activatedSockets, notifySystemd } from '../runtime/systemd.ts';
 import { ConfigFiles } from '../runtime/config-files.ts';
 import { Pids, type PidFlags } from '../runtime/pids.ts';
@@ -76,7 +75,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     takeoverPrefix:
       folder === undefined ? flags.pidFile && resolve(`${flags.pidFile}.takeover`) : join(folder, 'takeover'),
     replace: replaces
-      ? { mayWait: waitFor(pids.replaces ? undefined : lastGood), asReload: pids.replaces }
+      ? { mayWait: waitsForPredecessor(pids.replaces ? undefined : lastGood), asReload: pids.replaces }
       : undefined,
     onConfig({ config }) {
       logger.level = config.log.level;
@@ -90,7 +89,7 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
 
   try {
     if (!refused) logger.level = first.config.log.level;
-    const balancer = await start(refused ? first : noted(first), stored, options);
+    const balancer = await startOrFallBack(refused ? first : noted(first), stored, options);
     const { engine, phase } = balancer.status();
     tuneForEngine(engine);
     if (phase === 'waiting') pids.stopPredecessors();
@@ -142,41 +141,6 @@ export async function run(flags: RunFlags, signals: Signals): Promise<number> {
     process.once('exit', () => stateDir?.hung && process.kill(process.pid, 'SIGKILL'));
     await log.close(Math.max(exitBy - systemClock.now(), LEAST_FLUSH_MS));
   }
-}
-
-/** Starts on the last good config if `first` is a refusal or can't be applied. If both fail, the first error stands. */
-async function start(
-  first: Revision | ConfigError,
-  stored: Promise<LastGood | undefined>,
-  options: BalancerOptions,
-): Promise<Balancer> {
-  try {
-    if (first instanceof ConfigError) throw first;
-    return await Balancer.start(first, options);
-  } catch (error) {
-    const lastGood = errorCode(error) === 'APILB_RUNNING' ? undefined : await stored;
-    const same = 'config' in first && JSON.stringify(first.config) === JSON.stringify(lastGood?.config);
-    if (!lastGood || same) throw error;
-    const fallback = { savedAt: lastGood.savedAt, error: errorMessage(error) };
-    const balancer = await Balancer.start({ ...lastGood, fallback }, options).catch(() => undefined);
-    if (!balancer) throw error;
-    options.logger.error(
-      fallback,
-      'the config was refused, so this is running on the last good config; fix the file and reload',
-    );
-    return balancer;
-  }
-}
-
-/**
- * Waits for a busy port only if a predecessor may hold it: the last good config has it, or there is none. Otherwise
- * the config is wrong.
- */
-function waitFor(lastGood: LastGood | undefined): MayWait {
-  const addressesOf = ({ listen, services, admin }: Config): Endpoint[] =>
-    [listen, ...[...services, ...admin.monitors, admin].map((each) => each.listen ?? [])].flat();
-  return (address, code) =>
-    code === 'EADDRINUSE' && (!lastGood || addressesOf(lastGood.config).some((old) => overlap(old, address)));
 }
 
 function livenessAddress({ livenessListen }: RunFlags): Endpoint | undefined {

@@ -9,7 +9,17 @@ import { type Bytes, tar, type TarEntry, textEntry } from './tar.ts';
 
 const HOME = '/usr/local/lib/apilb';
 /** The parts of the archive that are installed. Its folder may hold other files too, such as the user's config. */
-export const ARCHIVE_PARTS = ['LICENSE', 'bin', 'build', 'deploy', 'dist', 'docs', 'package.json', 'runtime'];
+export const ARCHIVE_PARTS = [
+  'CHANGELOG.md',
+  'LICENSE',
+  'bin',
+  'build',
+  'deploy',
+  'dist',
+  'docs',
+  'package.json',
+  'runtime',
+];
 const ELF_MACHINES: Record<number, string> = { 62: 'amd64', 183: 'arm64' };
 const OCI = 'application/vnd.oci.image';
 /** The image has no shell. The kernel starts the archive's loader, which starts Node on this script. */

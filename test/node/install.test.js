@@ -215,6 +215,7 @@ t.test("an image's bytes depend only on the files' contents, and tar reads them"
   const node = Buffer.alloc(600);
   node.writeUInt16LE(183, 18);
   const parts = {
+    'CHANGELOG.md': '',
     LICENSE: '',
     bin: {},
     build: {},
