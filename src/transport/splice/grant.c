@@ -122,8 +122,7 @@ void grant_update(Relay *relay, Link *link, int from) {
     if (!grant->bytes) grant->needed_ms = relay->now_ms;
     fit_receive_buffer(relay, source, in, out.sending);
     fit_send_queue(relay, source, sink, out.sending);
-    // Nothing more leaves the receive buffer until a blocked reader takes some, which brings another update.
-    int onward = MAX(sink->writable ? grant->buffer / 2 : 0, out.sending + (int)source->held);
+    int onward = MAX(grant->buffer / 2, out.sending + (int)source->held);
     charge(relay, source, MAX(grant->buffer, in.received) + onward);
   }
   grant->written = source->written;
