@@ -100,11 +100,13 @@ static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in, int 
 // SO_SNDBUF caps.
 static void fit_send_queue(Relay *relay, Side *source, Side *sink, int queued) {
   Grant *grant = &source->grant;
-  int unsent = MIN(MAX(grant->buffer / 4, queued / 2), relay->tuning.unsent_bytes);
+  int share = share_of(relay, source);
+  // More bytes in flight need more behind them, but those stay queued if the reader then stalls.
+  int unsent = MIN(MAX(grant->buffer / 4, MIN(queued / 2, share / 8)), relay->tuning.unsent_bytes);
   if (unsent > grant->unsent * 5 / 4 || unsent < grant->unsent * 3 / 4)
     socket_set(sink->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, grant->unsent = unsent);
 
-  int most = MAX(share_of(relay, source), grant->buffer + relay->tuning.least_send_bytes);
+  int most = MAX(share, grant->buffer + relay->tuning.least_send_bytes);
   int set = sink->own_send_size;
   if (queued > most || (set && most > set + set / 2))
     socket_size_send(sink->fd, sink->own_send_size = most, queued > most);
