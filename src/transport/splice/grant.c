@@ -30,10 +30,16 @@ static int share_of(const Relay *relay, const Side *source) {
   return MIN(MAX(share, 0), INT32_MAX / 2);
 }
 
-// A third of a share is kept for the bytes that have left the receive buffer.
+// How much to read at once while memory is wanted, and how much to leave unsent. A reader that stalls leaves both
+// behind, so a grant is a buffer and two of these.
+static int portion_of(const Relay *relay, int buffer) {
+  return MIN(buffer / 4, relay->tuning.unsent_bytes);
+}
+
 static int largest_buffer(const Relay *relay, const Side *source) {
+  int share = share_of(relay, source);
   int segments = MIN(source->grant.segment * LEAST_SEGMENTS, relay->tuning.usual_buffer_bytes);
-  return MAX(share_of(relay, source) / 3 * 2, MAX(segments, relay->tuning.least_buffer_bytes));
+  return MAX(share - 2 * portion_of(relay, share / 3 * 2), MAX(segments, relay->tuning.least_buffer_bytes));
 }
 
 static void charge(Relay *relay, Side *source, int bytes) {
@@ -69,8 +75,7 @@ static bool earns_more(const Relay *relay, Side *source, int buffer) {
     grant->period_written = grant->written;
   }
   if (source->written - grant->period_written < (uint64_t)buffer / 2) return false;
-  grant->period_began_ms = grant->needed_ms = relay->now_ms;
-  grant->period_written = source->written;
+  grant->needed_ms = relay->now_ms;
   return true;
 }
 
@@ -124,7 +129,7 @@ void grant_update(Relay *relay, Link *link, int from) {
     if (!grant->bytes) grant->needed_ms = relay->now_ms;
     fit_receive_buffer(relay, source, in, out.sending);
     fit_send_queue(relay, source, sink, out.sending);
-    int onward = MAX(grant->buffer / 2, out.sending + (int)source->held);
+    int onward = MAX(2 * portion_of(relay, grant->buffer), out.sending + (int)source->held);
     charge(relay, source, MAX(grant->buffer, in.received) + onward);
   }
   grant->written = source->written;
@@ -144,8 +149,8 @@ bool grant_is_stale(const Relay *relay, const Side *source) {
 int grant_step(const Relay *relay, const Side *source) {
   int buffer = source->grant.buffer ? source->grant.buffer : relay->tuning.usual_buffer_bytes;
   if (grant_is_small(relay, source)) return buffer / 2;
-  int64_t earned = is_tight(relay, 0) ? 0 : source->written / 2;
-  return MIN(MAX(buffer / 4, earned), relay->tuning.pipe_bytes);
+  if (is_tight(relay, 0)) return portion_of(relay, buffer);
+  return MIN(MAX((uint64_t)buffer / 4, source->written / 2), (uint64_t)relay->tuning.pipe_bytes);
 }
 
 bool grant_is_small(const Relay *relay, const Side *source) {
