@@ -18,10 +18,10 @@ const pausing = (count, megabytes) => ({
   label: `${count} pause 2 to 3 s after each ${megabytes} MB`,
   begin: (clients) => clients('readAndPause', { count, bytes: megabytes * MB, pauseMs: [2000, 3000] }),
 });
-const steady = (count, more = '') => ({
+const steady = (count, more = '', bytesPerSecond = [0.4 * MB, 1.5 * MB]) => ({
   label: `${count.toLocaleString('en')} read steadily${more}`,
   begin: (clients, pace) =>
-    clients('readSteadily', { count, bytesPerSecond: [0.4 * MB * pace, 1.5 * MB * pace] }),
+    clients('readSteadily', { count, bytesPerSecond: bytesPerSecond.map((rate) => rate * pace) }),
 });
 
 /** Honest clients. None may be reset. */
@@ -33,6 +33,7 @@ const CROWDS = {
   'steady-500': steady(500),
   upgrades: { ...steady(16, ' beside 5,000 watches, over six upgrades'), watches: 5000, upgrades: 6 },
   'steady-2000': { ...steady(2000, ', masters 30 ms away'), masterMs: 30 },
+  'slow-2000': { ...steady(2000, ' at 8 to 30 kB/s, masters 30 ms away', [8000, 30_000]), masterMs: 30 },
 };
 
 /** Clients that stop for good. They may be reset, but the bystanders may not. */

@@ -6,6 +6,7 @@ import t from 'tap';
 import { RECEIVED } from '../../src/model/meter.ts';
 import { TUNING } from '../../src/transport/splice/addon.ts';
 import { SpliceEngine } from '../../src/transport/splice/engine.ts';
+import { findProgram } from '../e2e/lab/programs.js';
 import { collect, pattern, roundTrip } from '../support/sockets.js';
 import { until } from '../support/wait.js';
 import { ENGINES, flood, rig, settled } from './rig.js';
@@ -50,6 +51,23 @@ await t.test('a crowd that stalls holds little, and then gets every byte', async
   t.ok(held() < crowd.length * 80 * KIB, `${held()} bytes are held`);
   const results = await Promise.all(crowd.map(({ client }) => collect(client)));
   t.ok(results.every(({ how, bytes }, i) => how === 'end' && bytes.equals(pattern(MIB, i + 1))));
+});
+
+const ss = findProgram('ss');
+
+await t.test('with the pool empty, full readers get the smallest buffers', { skip: !ss }, async (t) => {
+  const { pairs, origin, readAndStall } = await rigWithPool(t, 0);
+  const [{ client, server }] = await pairs(1);
+  flood(server);
+  const buffer = () => {
+    const socket = execFileSync(ss, ['-tmn', 'dport', '=', `:${origin.port}`], { encoding: 'utf8' });
+    return Number(/\brb(\d+)/.exec(socket)[1]);
+  };
+  // A buffer shrinks only as it is read from, so the reader takes a little at a time.
+  for (let i = 0; i < 20 && buffer() >= TUNING.leastBufferBytes; i++) await readAndStall(client, 1);
+  t.ok(buffer() <= TUNING.leastBufferBytes / 2, `its buffer is ${buffer()} bytes`);
+  client.resume();
+  t.ok(await until(() => buffer() >= TUNING.leastBufferBytes * 0.9), 'and it grows when the reader keeps up');
 });
 
 await t.test('a download gives up memory as the pool shrinks, and earns it back', async (t) => {

@@ -21,7 +21,10 @@ export const TUNING = {
 
   /** Linux's initial receive buffer. A flow gets less only when so many share the pool that its share is smaller. */
   usualBufferBytes: 128 * KIB,
-  /** What a flow keeps when the pool is empty: a receive buffer, and room for bytes in flight to its reader. */
+  /**
+   * What a flow keeps when the pool is empty: a receive buffer, and room for bytes in flight to its reader. The buffer
+   * is smaller still while the reader's own socket is full.
+   */
   leastBufferBytes: 16 * KIB,
   leastSendBytes: 32 * KIB,
   /** Until one part in this many of the pool is granted, the kernel grows buffers as it likes. */

@@ -11,6 +11,8 @@
 enum { LEAST_SEGMENTS = 4 };
 // The most that the kernel joins into one packet in a queue.
 enum { PACKET_BYTES = 64 * 1024 };
+// The kernel charges each of a flow's two sockets in whole pages.
+enum { PAGE_BYTES = 4096 };
 
 // What remains of the part of the pool that is given out freely. It is negative once that is used up.
 static int64_t plenty_left(const Relay *relay) {
@@ -36,10 +38,17 @@ static int portion_of(const Relay *relay, int buffer) {
   return MIN(buffer / 4, relay->tuning.unsent_bytes);
 }
 
+// What a flow keeps when the pool is empty. While its reader is full, a buffer only stores bytes and adds no speed, so
+// there need only be room for the window to reopen.
+static int least_buffer(const Relay *relay, const Grant *grant) {
+  int segments = MIN(grant->segment * LEAST_SEGMENTS, relay->tuning.usual_buffer_bytes);
+  if (grant->reader_is_full) return MAX(segments / 2, PAGE_BYTES);
+  return MAX(segments, relay->tuning.least_buffer_bytes);
+}
+
 static int largest_buffer(const Relay *relay, const Side *source) {
   int share = share_of(relay, source);
-  int segments = MIN(source->grant.segment * LEAST_SEGMENTS, relay->tuning.usual_buffer_bytes);
-  return MAX(share - 2 * portion_of(relay, share / 3 * 2), MAX(segments, relay->tuning.least_buffer_bytes));
+  return MAX(share - 2 * portion_of(relay, share / 3 * 2), least_buffer(relay, &source->grant));
 }
 
 static void charge(Relay *relay, Side *source, int bytes) {
@@ -127,10 +136,12 @@ void grant_update(Relay *relay, Link *link, int from) {
                out.sending < relay->tuning.copy_bytes;
   if (!light) {
     if (!grant->bytes) grant->needed_ms = relay->now_ms;
+    grant->reader_is_full = grant_is_small(relay, source) &&
+                            socket_peer_window(sink->fd) - out.sending < 2 * relay->tuning.least_buffer_bytes;
     fit_receive_buffer(relay, source, in, out.sending);
     fit_send_queue(relay, source, sink, out.sending);
     int onward = MAX(2 * portion_of(relay, grant->buffer), out.sending + (int)source->held);
-    charge(relay, source, MAX(grant->buffer, in.received) + onward);
+    charge(relay, source, MAX(grant->buffer, in.received) + onward + 2 * PAGE_BYTES);
   }
   grant->written = source->written;
   grant->updated_ms = relay->now_ms;
@@ -139,7 +150,8 @@ void grant_update(Relay *relay, Link *link, int from) {
 // Whether it has moved enough to need an update, which costs two system calls. While the pool has plenty, that
 // is as much as the kernel wants to see moved before it grows a buffer.
 bool grant_is_stale(const Relay *relay, const Side *source) {
-  int step = MIN(relay->tuning.copy_bytes, grant_step(relay, source));
+  int step = relay->tuning.copy_bytes;
+  if (grant_is_small(relay, source)) step = MIN(step, source->grant.buffer / 2);
   if (source->grant.bytes && !is_tight(relay, 0)) step = MAX(step, source->grant.buffer / 4);
   return source->written - source->grant.written >= (uint64_t)step;
 }
@@ -148,7 +160,10 @@ bool grant_is_stale(const Relay *relay, const Side *source) {
 // by what is read from it, so large reads wait until the flow has written a good deal.
 int grant_step(const Relay *relay, const Side *source) {
   int buffer = source->grant.buffer ? source->grant.buffer : relay->tuning.usual_buffer_bytes;
-  if (grant_is_small(relay, source)) return buffer / 2;
+  // The smallest buffers are emptied in one read, which lets the sender refill them with one packet. That waits until
+  // their size is set, or the kernel would grow them.
+  int whole = source->own_receive_size ? MIN(buffer, relay->tuning.least_buffer_bytes) : 0;
+  if (grant_is_small(relay, source)) return MAX(buffer / 2, whole);
   if (is_tight(relay, 0)) return portion_of(relay, buffer);
   return MIN(MAX((uint64_t)buffer / 4, source->written / 2), (uint64_t)relay->tuning.pipe_bytes);
 }

@@ -73,6 +73,8 @@ typedef struct {
   int unsent;       // how much may wait in its send queue beyond the bytes in flight, or 0 until set
   int segment;      // the largest that its sender may use
   int period_ms;    // two round trips to its sender
+  // It is small, and its reader's own socket has little room left.
+  bool reader_is_full;
   uint64_t updated_ms, written; // the time and the flow's count at the last update
   uint64_t period_began_ms, period_written;
   uint64_t needed_ms; // when its buffer last held it back
@@ -234,6 +236,7 @@ struct tcp_info socket_info(int fd);
 SocketMemory socket_memory(int fd);
 SocketPath socket_path(int fd, bool backlogged);
 int socket_window(int fd);
+int socket_peer_window(int fd);
 int socket_unread(int fd);
 int socket_queued(int fd);
 bool socket_has_sent_all(int fd);

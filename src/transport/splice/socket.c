@@ -97,6 +97,17 @@ int socket_window(int fd) {
   return socket_info(fd).tcpi_rcv_ssthresh;
 }
 
+// The room that the peer has offered. This is tcpi_snd_wnd, which the C library's tcp_info lacks. Linux before 5.4
+// doesn't fill it in, and the peer then seems to have plenty.
+int socket_peer_window(int fd) {
+  struct {
+    char earlier_fields[228];
+    int window;
+  } info = {.window = INT32_MAX};
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+  return info.window;
+}
+
 int socket_unread(int fd) {
   int bytes;
   return ioctl(fd, SIOCINQ, &bytes) ? 0 : bytes;
