@@ -114,8 +114,9 @@ export class MemoryBudget {
     if (fresh && use && use.socketBytes > this.#budgetBytes)
       this.#shedBytes(grants.measure(), use.socketBytes - this.#budgetBytes);
 
+    // A socket that has gone to a successor stays charged to this cgroup, so it frees nothing for the others.
+    const poolBytes = budgetFor(use, grants.links + grants.handedOver) * POOL_SHARE;
     // After the resets, so that growth is counted from what they leave.
-    const poolBytes = this.#budgetBytes * POOL_SHARE;
     const grantedBytes = grants.resize(poolBytes, this.#check);
     if (grantedBytes === 0 || now - this.#surveyedAt >= SURVEY_MS) this.#survey(grants.measure(), now);
     const restMs = grantedBytes > poolBytes * BUSY_SHARE ? BUSY_MS : grantedBytes > 0 ? CALM_MS : SURVEY_MS;

@@ -123,6 +123,8 @@ export interface LinkEvents {
 /** The memory that an engine gives out to its flows, for their buffers, before they fill them. */
 export interface GrantPool {
   readonly links: number;
+  /** Links that have gone to another process since this one last gained any. */
+  readonly handedOver: number;
   /**
    * Takes back what quiet flows don't need, and returns how much is still granted. That can be more than
    * `bytes`: every flow keeps a little, and gives up the rest only as its reader takes it. `onGrowth` is

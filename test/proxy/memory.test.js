@@ -36,6 +36,7 @@ function watchFlows(t, ...descriptions) {
   }
   const grants = {
     links: 0,
+    handedOver: 0,
     measure,
     resize: (pool, onGrowth) => (Object.assign(grants, { pool, onGrowth }), MIB),
   };
@@ -63,6 +64,16 @@ await t.test('the pool follows what connections and other processes leave of the
   cgroup.limitBytes = Infinity;
   clock.advance(1000);
   t.match(budget.status(), { limitBytes: null, budgetBytes: 512 * MIB });
+});
+
+await t.test("the pool doesn't grow as connections go to a successor", async (t) => {
+  const { clock, grants } = watchFlows(t);
+  grants.links = 5000;
+  clock.advance(1000);
+  const { pool } = grants;
+  Object.assign(grants, { links: 16, handedOver: 4984 });
+  clock.advance(1000);
+  t.equal(grants.pool, pool);
 });
 
 const PAUSED = [

@@ -72,6 +72,7 @@ await t.test('a link moved to and fro mid-stream, and half-closed, loses and rep
     [from, to] = [to, from];
     if (i === 0) t.same(link.clientAddress(), { host: '127.0.0.1', port: client.localPort });
   }
+  t.same([from.engine.grants.handedOver, to.engine.grants.handedOver], [0, 1]);
   client.on('data', () => client.resume()).resume();
   await until(() => from.links.at(-1).link.traffic().received === down.length);
   server.end();

@@ -95,6 +95,10 @@ export class SpliceEngine implements Engine, GrantPool {
     return this.#links.size;
   }
 
+  get handedOver(): number {
+    return this.#links.handedOver;
+  }
+
   listen(
     { host, port }: Endpoint,
     ipv6Only: boolean,

@@ -14,6 +14,7 @@ export class LinkTable {
   readonly relay: Relay;
   readonly byId: (SpliceLink | undefined)[] = [];
   size = 0;
+  handedOver = 0;
 
   constructor(relay: Relay) {
     this.relay = relay;
@@ -44,6 +45,7 @@ export class SpliceLink implements Link {
     this.#relay = table.relay;
     table.byId[id] = this;
     table.size++;
+    table.handedOver = 0;
   }
 
   get via(): Endpoint | undefined {
@@ -133,6 +135,7 @@ export class SpliceLink implements Link {
     this.#relay.release(this.id, how);
     this.#table.byId[this.id] = this.events = undefined;
     this.#table.size--;
+    if (how === RELEASES.forget) this.#table.handedOver++;
     this.id = -1;
   }
 }
