@@ -40,8 +40,9 @@ export const bundleOptions = {
   platform: 'node',
   target: 'node20',
   format: 'cjs',
-  minify: true,
-  keepNames: true,
+  // Names stay, for stack traces. With `keepNames` instead, every closure would be renamed each time it is made.
+  minifyWhitespace: true,
+  minifySyntax: true,
   define: { 'import.meta.url': '__bundleUrl' },
   banner: {
     js: '"use strict";const __bundleUrl=require("node:url").pathToFileURL(__dirname+"/base/").href;',

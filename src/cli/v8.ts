@@ -11,6 +11,8 @@ const CHURN = { closes: 4000, ms: 4000 };
 export function favourMemory(): void {
   // Under load, the young generation would grow by tens of MiB.
   setFlagsFromString('--semi-space-growth-factor=1');
+  // In one so small, waking other threads to help costs more than the collection.
+  setFlagsFromString('--no-parallel-scavenge');
   // The optimizing compilers' own code and arenas come to about 10 MiB.
   setFlagsFromString('--no-turbofan');
   setFlagsFromString('--no-maglev');
