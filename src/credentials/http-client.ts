@@ -37,6 +37,9 @@ interface Exchange {
   received: string;
 }
 
+/** Every client reads into this, which spares each probe a new buffer and a pass through Node's streams. */
+const scratch = Buffer.allocUnsafeSlow(64 * 1024);
+
 const CLOSED_EARLY = Object.assign(new Error('the connection was closed before an answer'), {
   code: 'ECONNRESET',
 });
@@ -92,12 +95,19 @@ export class HttpClient {
     };
     const target = this.#target;
     const identity = this.#identity;
+    const onread = {
+      buffer: scratch,
+      callback: (size: number): boolean => {
+        if (socket === this.#socket) this.#read(scratch.toString('latin1', 0, size), false);
+        return true;
+      },
+    };
     let socket: Socket;
-    if (typeof target === 'string') socket = connect(target);
+    if (typeof target === 'string') socket = connect({ path: target, onread });
     else if (!identity)
-      socket = connect({ host: target.address ?? target.host, port: target.port, noDelay: true });
+      socket = connect({ host: target.address ?? target.host, port: target.port, noDelay: true, onread });
     else {
-      const secure = (socket = connectTls(target, target.address ?? target.host, identity));
+      const secure = (socket = connectTls(target, target.address ?? target.host, identity, onread));
       on('secureConnect', () => {
         // The request may carry a token, so it is sent only to a server that passes.
         const { certificate, error } = verifyServer(secure, target.host, identity);
@@ -113,7 +123,6 @@ export class HttpClient {
       if (!identity) this.#write(request);
       events.connected?.();
     });
-    on('data', (bytes: Buffer) => this.#read(bytes.toString('latin1'), false));
     on('end', () => this.#read('', true));
     on('error', (error: Error) => this.#fail(error));
   }

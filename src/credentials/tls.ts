@@ -1,4 +1,4 @@
-import { isIP } from 'node:net';
+import { isIP, type OnReadOpts } from 'node:net';
 import { checkServerIdentity, connect, createSecureContext } from 'node:tls';
 import type { SecureContext, TLSSocket } from 'node:tls';
 import type { Endpoint } from '../base/endpoint.ts';
@@ -56,11 +56,17 @@ function contextOf(identity: ProbeIdentity): SecureContext {
  * Dials `address` for the server called `host`. It always makes a full handshake, since a resumed session
  * would skip verification. Call `verifyServer` before writing: the handshake succeeds with any server.
  */
-export function connectTls({ host, port }: Endpoint, address: string, identity: ProbeIdentity): TLSSocket {
+export function connectTls(
+  { host, port }: Endpoint,
+  address: string,
+  identity: ProbeIdentity,
+  onread?: OnReadOpts,
+): TLSSocket {
   const { ca, serverName = host, otherNames = [], anyName = ca === undefined } = identity;
   return connect({
     host: address,
     port,
+    ...(onread && { onread }),
     secureContext: contextOf(identity),
     // SNI can't carry an address.
     servername: isIP(serverName) ? '' : serverName,
