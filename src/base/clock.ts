@@ -5,17 +5,38 @@ export interface Timer {
 /** Monotonic time in milliseconds. Policy takes one of these, so tests can pass a fake. */
 export interface Clock {
   now(): number;
-  after(ms: number, callback: () => void): Timer;
+  /** With `slackMs`, it may run up to that much early, along with another timer. */
+  after(ms: number, callback: () => void, slackMs?: number): Timer;
 }
+
+/** The part of a routine check's period that is slack. At rest, waking up costs more CPU than the check does. */
+export const ROUTINE_SLACK = 1 / 4;
 
 /** Node's timers overflow beyond this. */
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
+/** The timers with slack, and the time from which each may run. */
+const flexible = new Map<() => void, number>();
+
 export const systemClock: Clock = {
   now: () => performance.now(),
-  after(ms, callback) {
-    const timeout = setTimeout(callback, Math.min(Math.ceil(ms), LONGEST_TIMER_MS));
-    return { cancel: () => clearTimeout(timeout) };
+  after(ms, callback, slackMs = 0) {
+    const cancel = (): void => {
+      clearTimeout(timeout);
+      flexible.delete(run);
+    };
+    const run = (): void => {
+      cancel();
+      callback();
+    };
+    const wake = (): void => {
+      run();
+      const now = performance.now();
+      for (const [other, from] of flexible) if (from <= now) other();
+    };
+    const timeout = setTimeout(wake, Math.min(Math.ceil(ms), LONGEST_TIMER_MS));
+    if (slackMs > 0) flexible.set(run, performance.now() + ms - slackMs);
+    return { cancel };
   },
 };
 
@@ -48,17 +69,17 @@ export class SteadyClock implements Clock {
     return now - this.#lostMs;
   }
 
-  after(ms: number, callback: () => void): Timer {
+  after(ms: number, callback: () => void, slackMs = 0): Timer {
     const dueAt = this.now() + ms;
     const wait = (leftMs: number): Timer => {
-      const inner = this.#inner.after(leftMs, fire);
+      const inner = this.#inner.after(leftMs, fire, slackMs);
       this.#due.set(inner, this.#seenAt + leftMs);
       return inner;
     };
     const fire = (): void => {
       const leftMs = dueAt - this.now();
       this.#due.delete(timer);
-      if (leftMs > 1) timer = wait(leftMs);
+      if (leftMs > slackMs + 1) timer = wait(leftMs);
       else callback();
     };
     let timer = wait(ms);

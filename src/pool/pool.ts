@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
 import type { Logger } from 'pino';
-import type { Clock, Timer } from '../base/clock.ts';
+import { ROUTINE_SLACK, type Clock, type Timer } from '../base/clock.ts';
 import type { Endpoint } from '../base/endpoint.ts';
 import type { Config } from '../config/types.ts';
 import type { Member } from '../discovery/member.ts';
@@ -271,7 +271,7 @@ export class Pool {
     const now = this.clock.now();
     this.#nextReview?.timer.cancel();
     this.#nextReview = undefined;
-    if (now - this.#loops.checkedAt >= IDLE_REVIEW_MS - 1) this.#checkLoops();
+    if (now - this.#loops.checkedAt >= IDLE_REVIEW_MS * (1 - ROUTINE_SLACK)) this.#checkLoops();
     for (const backend of this.#backends) this.#settle(backend, now);
     this.#retire();
     if (this.policy.balance === 'nearest') markNear(this.#backends);
@@ -294,7 +294,8 @@ export class Pool {
   #reviewWithin(ms: number, now: number): void {
     if (this.#nextReview && this.#nextReview.at <= now + ms) return;
     this.#nextReview?.timer.cancel();
-    this.#nextReview = { at: now + ms, timer: this.clock.after(ms, () => this.#review()) };
+    const slackMs = ms > BUSY_REVIEW_MS ? ms * ROUTINE_SLACK : 0;
+    this.#nextReview = { at: now + ms, timer: this.clock.after(ms, () => this.#review(), slackMs) };
   }
 
   #applyRules(backend: Backend, now: number): void {

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import type { Clock, Timer } from '../base/clock.ts';
+import { ROUTINE_SLACK, type Clock, type Timer } from '../base/clock.ts';
 import { Throttle } from '../log/throttle.ts';
 import type { MemoryStatus } from '../model/meter.ts';
 import {
@@ -120,7 +120,8 @@ export class MemoryBudget {
     const grantedBytes = grants.resize(poolBytes, this.#check);
     if (grantedBytes === 0 || now - this.#surveyedAt >= SURVEY_MS) this.#survey(grants.measure(), now);
     const restMs = grantedBytes > poolBytes * BUSY_SHARE ? BUSY_MS : grantedBytes > 0 ? CALM_MS : SURVEY_MS;
-    this.#timer = this.#clock.after((use?.socketBytes ?? 0) > poolBytes ? FULL_MS : restMs, this.#check);
+    const nextMs = (use?.socketBytes ?? 0) > poolBytes ? FULL_MS : restMs;
+    this.#timer = this.#clock.after(nextMs, this.#check, nextMs * ROUTINE_SLACK);
   };
 
   /** Returns false if the cgroup can't be read, as when no descriptor is free. The last reading then stays in use. */

@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import { SerialQueue } from '../base/change.ts';
-import type { Clock, Timer } from '../base/clock.ts';
+import { ROUTINE_SLACK, type Clock, type Timer } from '../base/clock.ts';
 import { formatEndpoint, overlap, type Endpoint } from '../base/endpoint.ts';
 import { errorCode, errorMessage } from '../base/errors.ts';
 import type { Engine } from '../transport/transport.ts';
@@ -269,7 +269,7 @@ export class Listeners {
     const mayChange =
       this.#missing.size + this.#copies.size > 0 || this.ports.some(({ bind }) => bind.refuses);
     const restMs = lost + this.taken.length > 0 ? RETRY_MS : mayChange ? CHECK_MS : IDLE_CHECK_MS;
-    this.#timer = clock.after(restMs, () => void this.refresh());
+    this.#timer = clock.after(restMs, () => void this.refresh(), restMs * ROUTINE_SLACK);
   }
 
   #spare(bind: Bind): SharedSocket | undefined {
