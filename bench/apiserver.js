@@ -15,7 +15,7 @@ const definition = {
   description: 'The latency that each proxy adds before a real apiserver, and its CPU. Needs root.',
   options: [
     listOption('--subjects', 'what to measure', PROXIES, ['splice', 'haproxy', 'haproxy-splice', 'nginx']),
-    numberOption('--rounds', 'rounds', 12),
+    numberOption('--rounds', 'rounds', 36),
     numberOption('--seconds', 'length of a round for each subject', 1.5, { fraction: true }),
   ],
 };

@@ -25,7 +25,7 @@ const definition = {
   description: 'Resident memory, idle CPU and start-up time before three TLS stand-in masters.',
   options: [
     listOption('--subjects', 'what to measure', PROXIES, ['splice', 'haproxy', 'nginx']),
-    numberOption('--seconds', 'length of the idle reading, which follows a wait as long', 15),
+    numberOption('--seconds', 'length of the idle reading, which follows a wait a quarter as long', 60),
   ],
 };
 
@@ -67,7 +67,7 @@ async function startUp(start) {
 
 async function idle({ pid, port }, seconds) {
   const sockets = await open(port, FEW);
-  await sleep(seconds * 1000);
+  await sleep(seconds * 250);
   const before = cpuMicroseconds(pid);
   await sleep(seconds * 1000);
   const result = { cpu: (cpuMicroseconds(pid) - before) / seconds / 10_000, resident: residentBytes(pid) };

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { benchmark, listOption, numberOption, progress, quickOption } from './lib/cli.js';
 import { boldIf, figure, KIB, MIB, times } from './lib/format.js';
 import { localPlace } from './lib/place.js';
-import { median } from './lib/stats.js';
+import { median, sum } from './lib/stats.js';
 import { installed } from './lib/subjects.js';
 import { startSite } from './memory/site.js';
 
@@ -32,7 +32,8 @@ const CROWDS = {
   'steady-200': steady(200),
   'steady-500': steady(500),
   upgrades: { ...steady(16, ' beside 5,000 watches, over six upgrades'), watches: 5000, upgrades: 6 },
-  'steady-2000': { ...steady(2000, ', masters 30 ms away'), masterMs: 30 },
+  // The cores set this crowd's pace, so one round is noisy.
+  'steady-2000': { ...steady(2000, ', masters 30 ms away'), masterMs: 30, rounds: 5 },
   'slow-2000': { ...steady(2000, ' at 8 to 30 kB/s, masters 30 ms away', [8000, 30_000]), masterMs: 30 },
 };
 
@@ -143,22 +144,40 @@ function row(id, own, peer) {
   return [peak, ...(id in CROWDS ? crowdCells(own, peer) : stallCells(own))];
 }
 
+/** Median rates, and the worst of everything else. */
+function combine(rounds) {
+  if (rounds.length === 1) return rounds[0];
+  const all = (key) => rounds.map((round) => round[key]);
+  return {
+    ...rounds.reduce((worst, each) => (each.total > worst.total ? each : worst)),
+    error: all('error').find(Boolean),
+    corrupt: sum(all('corrupt')),
+    reset: sum(all('reset')),
+    rate: median(all('rate')),
+    leastRate: median(all('leastRate')),
+    longestWaitMs: Math.max(...all('longestWaitMs')),
+  };
+}
+
 await benchmark(definition, async (options) => {
   const { names, notes } = installed(options.subjects);
   const local = localPlace();
   const [results, samples, rows] = [[], [], []];
+  async function measure(id, each, name) {
+    const site = await startSite(local, name, id in CROWDS ? CROWD : FLOWS, each.masterMs ?? 0);
+    const work = id in CROWDS ? watchCrowd(site, name, each, options) : watchStall(site, each, options);
+    const { log, ...result } = await site.peakDuring(work);
+    samples.push({ id, name, log });
+    const parts = ['resident', 'kernel', 'sockets', 'pipes'].map((part) => `${part} ${mib(result[part])}`);
+    progress(`${id}, ${name}: ${row(id, result).join(' | ')} (${parts.join(', ')})`);
+    return { id, name, ...result };
+  }
   for (const id of options.cases) {
     const each = CROWDS[id] ?? STALLS[id];
-    const measured = [];
-    for (const name of id in CROWDS ? names : names.slice(0, 1)) {
-      const site = await startSite(local, name, id in CROWDS ? CROWD : FLOWS, each.masterMs ?? 0);
-      const work = id in CROWDS ? watchCrowd(site, name, each, options) : watchStall(site, each, options);
-      const { log, ...result } = await site.peakDuring(work);
-      measured.push({ id, name, ...result });
-      samples.push({ id, name, log });
-      const parts = ['resident', 'kernel', 'sockets', 'pipes'].map((part) => `${part} ${mib(result[part])}`);
-      progress(`${id}, ${name}: ${row(id, result).join(' | ')} (${parts.join(', ')})`);
-    }
+    const subjects = (id in CROWDS ? names : names.slice(0, 1)).map((name) => ({ name, rounds: [] }));
+    for (let i = 0; i < (each.rounds ?? 1); i++)
+      for (const { name, rounds } of subjects) rounds.push(await measure(id, each, name));
+    const measured = subjects.map(({ rounds }) => combine(rounds));
     results.push(...measured);
     rows.push([each.label, ...row(id, ...measured)]);
   }
