@@ -13,7 +13,8 @@ install -m 755 "$(dirname "$0")/systemctl.sh" /usr/local/sbin/systemctl
 
 export TMPDIR=/run XDG_RUNTIME_DIR=/run
 containerd &>>/var/log/containerd.log &
-ctr --connect-timeout 60s version >/dev/null
+# ctr waits for a missing socket, but gives up on one that is bound and not yet listening.
+until ctr --connect-timeout 60s version >/dev/null; do kill -0 $! && sleep 0.1 || exit 1; done
 for image in /var/lib/images/*.tar; do ctr --namespace k8s.io images import "$image"; done
 touch /var/lib/booted
 

@@ -37,7 +37,8 @@ mount --make-rshared /
 
 export TMPDIR=/run XDG_RUNTIME_DIR=/run
 containerd &>>/var/log/containerd.log &
-ctr --connect-timeout 60s version >/dev/null
+# ctr waits for a missing socket, but gives up on one that is bound and not yet listening.
+until ctr --connect-timeout 60s version >/dev/null; do kill -0 $! && sleep 0.1 || exit 1; done
 for archive; do ctr --namespace k8s.io images import "$archive"; done
 
 kubelet --config /etc/kubernetes/kubelet.json --kubeconfig /etc/kubernetes/kubelet.conf \
