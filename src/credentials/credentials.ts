@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import type { PreparedChange } from '../base/change.ts';
-import type { Clock, Timer } from '../base/clock.ts';
+import { ROUTINE_SLACK, type Clock, type Timer } from '../base/clock.ts';
 import type { Config } from '../config/types.ts';
 import type { CredentialsStatus } from '../model/credentials.ts';
 import { CredentialsReader, type Reading } from './reader.ts';
@@ -66,13 +66,14 @@ export class Credentials {
 
   #follow(reader: CredentialsReader, intervalMs: number): void {
     const source = this.#source;
-    this.#timer = this.#clock.after(intervalMs, () => {
+    const read = (): void => {
       void reader.read().then((reading) => {
         if (source !== this.#source) return;
         this.#adopt(reading);
         this.#follow(reader, intervalMs);
       });
-    });
+    };
+    this.#timer = this.#clock.after(intervalMs, read, FOLLOW_INTERVAL_MS * ROUTINE_SLACK);
   }
 
   #adopt({ identity, ca, problems }: Reading): void {

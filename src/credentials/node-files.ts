@@ -29,8 +29,12 @@ async function resolveUnder(root: string, path: string): Promise<string> {
 }
 
 /** Where this process can read the file that the node calls `path`. That is `path` itself, except in a pod. */
-export async function locateOnNode(path: string): Promise<string> {
-  if ((await exists(path)) || !(await exists(hostRoot()))) return path;
+export async function findOnNode(path: string): Promise<string | undefined> {
+  if (await exists(path)) return path;
+  if (!(await exists(hostRoot()))) return undefined;
   const mounted = await resolveUnder(hostRoot(), path);
-  return (await exists(mounted)) ? mounted : path;
+  return (await exists(mounted)) ? mounted : undefined;
 }
+
+/** The same, but `path` itself for a missing file, so that reading it gives an error with the name that the user knows. */
+export const locateOnNode = async (path: string): Promise<string> => (await findOnNode(path)) ?? path;

@@ -1,5 +1,4 @@
 import { isIP } from 'node:net';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Config } from '../config/types.ts';
 import { FollowedFile } from '../base/followed-file.ts';
 import { errorCode, errorMessage, isShortage } from '../base/errors.ts';
@@ -134,7 +133,12 @@ export class CredentialsReader {
       this.#nodeCa = found ?? this.#nodeCa;
       this.#search = undefined;
     });
-    await Promise.race([this.#search, sleep(SEARCH_MS, undefined, { ref: false })]);
+    let deadline: NodeJS.Timeout | undefined;
+    await Promise.race([
+      this.#search,
+      new Promise((resolve) => (deadline = setTimeout(resolve, SEARCH_MS).unref())),
+    ]);
+    clearTimeout(deadline);
     return this.#nodeCa;
   }
 
