@@ -88,6 +88,8 @@ export class MemoryBudget {
       const stalled = new Set(flows.filter(({ waitedMs }) => waitedMs >= STALLED_MS).map(({ link }) => link));
       this.#held = { usedBytes: totalBytes(flows), stalled: stalled.size };
       this.#heldAt = now;
+      this.#updateUse();
+      this.#budgetBytes = budgetFor(this.#use, this.#grants.links);
     }
     return {
       limitBytes: this.#use?.limitBytes ?? null,
@@ -121,7 +123,15 @@ export class MemoryBudget {
     if (grantedBytes === 0 || now - this.#surveyedAt >= SURVEY_MS) this.#survey(grants.measure(), now);
     const restMs = grantedBytes > poolBytes * BUSY_SHARE ? BUSY_MS : grantedBytes > 0 ? CALM_MS : SURVEY_MS;
     const nextMs = (use?.socketBytes ?? 0) > poolBytes ? FULL_MS : restMs;
-    this.#timer = this.#clock.after(nextMs, this.#check, nextMs * ROUTINE_SLACK);
+    const next = nextMs === SURVEY_MS ? this.#rest : this.#check;
+    this.#timer = this.#clock.after(nextMs, next, nextMs * ROUTINE_SLACK);
+  };
+
+  /** Reading the cgroup is the costly part of a check, and can wait while no buffer holds anything. */
+  readonly #rest = (): void => {
+    if (this.#grants?.measure().length) return this.#check();
+    this.#unansweredSince.clear();
+    this.#timer = this.#clock.after(SURVEY_MS, this.#rest, SURVEY_MS * ROUTINE_SLACK);
   };
 
   /** Returns false if the cgroup can't be read, as when no descriptor is free. The last reading then stays in use. */

@@ -76,6 +76,20 @@ await t.test("the pool doesn't grow as connections go to a successor", async (t)
   t.equal(grants.pool, pool);
 });
 
+await t.test('at rest the cgroup is read only for the status, until a buffer holds bytes', async (t) => {
+  const { clock, grants, cgroup, budget, flows } = watchFlows(t);
+  grants.resize = (pool) => ((grants.pool = pool), 0);
+  clock.advance(1000);
+  const { pool } = grants;
+  cgroup.leftBytes -= 20 * MIB;
+  clock.advance(60_000);
+  t.equal(grants.pool, pool);
+  t.equal(budget.status().budgetBytes, 36 * MIB);
+  flows.push({ bytes: 900, waitedMs: 0, link: { events: {} } });
+  clock.advance(4000);
+  t.ok(grants.pool < pool);
+});
+
 const PAUSED = [
   { bytes: 30 * MIB, waitedMs: 2000 },
   { bytes: 4 * MIB, waitedMs: 9000 },
