@@ -36,7 +36,7 @@ const definition = {
       [...PROXIES.filter((name) => name !== 'stream'), 'floor'],
     ),
     listOption('--driver', 'load generator', Object.keys(DRIVERS), ['wrk']),
-    numberOption('--rounds', 'rounds a workload', 13),
+    numberOption('--rounds', 'rounds a workload', 31),
     numberOption('--seconds', 'length of a round', 0.4, { fraction: true }),
     numberOption('--warm-up', 'seconds of unmeasured load for apilb on each workload', 1, { fraction: true }),
     quickOption({ subjects: ['splice', 'haproxy-splice', 'nginx-256k', 'floor'], rounds: 7, seconds: 0.3 }),
