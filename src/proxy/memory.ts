@@ -59,7 +59,6 @@ export class MemoryBudget {
   readonly #readUse: () => MemoryUse | undefined;
   readonly #warnings: Throttle;
   #use: MemoryUse | undefined;
-  #budgetBytes = 0;
   #held = { usedBytes: 0, stalled: 0 };
   #heldAt = -Infinity;
   #unansweredSince = new Map<Flow['link'], number>();
@@ -80,6 +79,10 @@ export class MemoryBudget {
     this.#check();
   }
 
+  get #budgetBytes(): number {
+    return this.#grants ? budgetFor(this.#use, this.#grants.links) : 0;
+  }
+
   status(): MemoryStatus {
     // Every /readyz asks, and measuring a crowd takes milliseconds.
     const now = this.#clock.now();
@@ -89,7 +92,6 @@ export class MemoryBudget {
       this.#held = { usedBytes: totalBytes(flows), stalled: stalled.size };
       this.#heldAt = now;
       this.#updateUse();
-      this.#budgetBytes = budgetFor(this.#use, this.#grants.links);
     }
     return {
       limitBytes: this.#use?.limitBytes ?? null,
@@ -112,7 +114,6 @@ export class MemoryBudget {
     const now = this.#clock.now();
     const fresh = this.#updateUse();
     const use = this.#use;
-    this.#budgetBytes = budgetFor(use, grants.links);
     if (fresh && use && use.socketBytes > this.#budgetBytes)
       this.#shedBytes(grants.measure(), use.socketBytes - this.#budgetBytes);
 
