@@ -8,6 +8,8 @@ import { kill } from './place.js';
 
 const CLIENT_DEADLINE_MS = 30_000;
 const secureContext = createSecureContext();
+// Without these, a request is so short that apilb takes it for an abandoned handshake and checks the certificate again.
+const HEADERS = 'Host: master\r\nUser-Agent: bench/v1 (linux/amd64)\r\nAccept: application/json, */*\r\n';
 
 export async function startStandIns(place) {
   const tls = { cert: join(place.dir, 'master.crt'), key: join(place.dir, 'master.key') };
@@ -33,7 +35,7 @@ export async function download(port, size, wanted = size) {
   const timer = setTimeout(() => socket.destroy(new Error('no answer in time')), CLIENT_DEADLINE_MS);
   try {
     await once(socket.setNoDelay(), 'secureConnect');
-    socket.write(`GET /${size} HTTP/1.1\r\nHost: master\r\n\r\n`);
+    socket.write(`GET /${size} HTTP/1.1\r\n${HEADERS}\r\n`);
     return await new Promise((resolve, reject) => {
       socket.on('error', reject).on('close', () => reject(new Error('closed before the whole answer')));
       let bytes;
