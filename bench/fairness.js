@@ -1,17 +1,27 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { benchmark, listOption, numberOption } from './lib/cli.js';
 import { DRIVERS } from './lib/drivers.js';
-import { figure, MIB, ratio } from './lib/format.js';
+import { boldIf, figure, MIB } from './lib/format.js';
 import { SIZES } from './lib/origin.js';
 import { interleave, invalidRoundNotes, startPinned } from './lib/rounds.js';
-import { median, pairedRatio, validValues } from './lib/stats.js';
+import { median, validValues } from './lib/stats.js';
 import { installed, labelOf, PROXIES } from './lib/subjects.js';
 
 const LEAD_SECONDS = 0.2;
 
+/** How the clients and the origin share their core. */
+const LOADS = {
+  equal: { label: 'Takes its turn' },
+  first: {
+    label: 'Goes first',
+    bulk: { launcher: ['chrt', '--idle', '0'], folder: '/sliced' },
+    small: { launcher: ['chrt', '--fifo', '1'] },
+  },
+};
+
 const definition = {
   name: 'fairness',
-  description: 'Latency of small requests on one connection beside four bulk downloads.',
+  description: 'Latency of small requests on one connection beside four bulk downloads. Needs root.',
   options: [
     listOption(
       '--subjects',
@@ -19,15 +29,23 @@ const definition = {
       [...PROXIES, 'direct'],
       ['splice', 'haproxy', 'haproxy-splice', 'nginx', 'nginx-256k', 'direct'],
     ),
-    numberOption('--rounds', 'rounds', 7),
+    numberOption('--rounds', 'rounds', 11),
     numberOption('--seconds', 'length of a round', 0.6, { fraction: true }),
   ],
 };
 
-async function sample({ port }, seconds) {
+async function sample({ port }, load, seconds) {
   const [bulk, small] = await Promise.all([
-    DRIVERS.wrk({ port, size: SIZES.large, connections: 4, seconds: seconds + 2 * LEAD_SECONDS }),
-    sleep(LEAD_SECONDS * 1000).then(() => DRIVERS.wrk({ port, size: SIZES.small, connections: 1, seconds })),
+    DRIVERS.wrk({
+      ...load.bulk,
+      port,
+      size: SIZES.large,
+      connections: 4,
+      seconds: seconds + 2 * LEAD_SECONDS,
+    }),
+    sleep(LEAD_SECONDS * 1000).then(() =>
+      DRIVERS.wrk({ ...load.small, port, size: SIZES.small, connections: 1, seconds }),
+    ),
   ]);
   return {
     valid: [bulk, small].every(({ errors, requests }) => errors === 0 && requests >= 1),
@@ -40,32 +58,32 @@ async function sample({ port }, seconds) {
 await benchmark(definition, async (options) => {
   const { names, notes } = installed(options.subjects);
   const subjects = await startPinned(names);
-  const take = (subject) => sample(subject, options.seconds);
-  await interleave('Warming up', 1, subjects, take);
-  const rounds = await interleave('Fairness', options.rounds, subjects, take);
+  await interleave('Warming up', 1, subjects, (subject) => sample(subject, LOADS.equal, options.seconds));
 
-  const results = names.map((name) => ({
-    name,
-    p50: median(validValues(rounds, name, 'p50')),
-    p99: median(validValues(rounds, name, 'p99')),
-    p99ToHaproxy: pairedRatio(rounds, name, 'haproxy', 'p99'),
-    bulkMibPerSecond: median(validValues(rounds, name, 'bulkMibPerSecond')),
-  }));
+  const results = [];
+  const samples = {};
+  for (const [id, load] of Object.entries(LOADS)) {
+    const take = (subject) => sample(subject, load, options.seconds);
+    const rounds = (samples[id] = await interleave(load.label, options.rounds, subjects, take));
+    notes.push(...invalidRoundNotes(load.label, rounds));
+    for (const name of names) {
+      const medians = ['p50', 'p99', 'bulkMibPerSecond'].map((key) => [
+        key,
+        median(validValues(rounds, name, key)),
+      ]);
+      results.push({ id, name, ...Object.fromEntries(medians) });
+    }
+  }
+  const target = (id) => results.find((each) => each.id === id && each.name === 'nginx')?.p99;
   const table = {
-    head: ['Subject', 'p50 µs', 'p99 µs', 'p99 to HAProxy as shipped', 'Downloads, MiB/s'],
-    rows: results.map(({ name, p50, p99, p99ToHaproxy, bulkMibPerSecond }) => [
+    head: ['The small request', 'Subject', 'p50 µs', 'p99 µs', 'Downloads, MiB/s'],
+    rows: results.map(({ id, name, p50, p99, bulkMibPerSecond }) => [
+      name === names[0] ? LOADS[id].label : '',
       labelOf(name),
       figure(p50),
-      figure(p99),
-      ratio(p99ToHaproxy),
+      boldIf(name === 'splice' && p99 > target(id), figure(p99)),
       figure(bulkMibPerSecond),
     ]),
   };
-  return {
-    results,
-    table,
-    notes: [...notes, ...invalidRoundNotes('Fairness', rounds)],
-    samples: rounds,
-    failed: results.some(({ p99 }) => Number.isNaN(p99)),
-  };
+  return { results, table, notes, samples, failed: results.some(({ p99 }) => Number.isNaN(p99)) };
 });

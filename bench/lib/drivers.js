@@ -13,12 +13,15 @@ const WRK_REPORT = fileURLToPath(new URL('wrk-report.lua', import.meta.url));
 const WRK_TICK_MS = 100;
 const AUTOCANNON_TICK_MS = 20;
 
-async function driveWrk({ port, size, connections, reconnect, seconds }) {
+/** `launcher` precedes its command, and `folder` the size in its path. */
+async function driveWrk({ port, size, connections, reconnect, seconds, launcher = [], folder = '' }) {
   if (!findProgram('wrk')) throw new Error("wrk isn't installed.");
-  const running = promisify(execFile)(findProgram('wrk'), [
+  const [program, ...args] = [...launcher, findProgram('wrk')];
+  const running = promisify(execFile)(program, [
+    ...args,
     ...['-t1', `-c${connections}`, `-d${Math.ceil(seconds)}`, '-s', WRK_REPORT],
     ...(reconnect ? ['-H', 'Connection: close'] : []),
-    `http://127.0.0.1:${port}/${size}`,
+    `http://127.0.0.1:${port}${folder}/${size}`,
   ]);
   // wrk takes whole seconds only, but after SIGINT it stops at its next tick and reports as usual.
   const timer = setTimeout(() => running.child.kill('SIGINT'), seconds * 1000 - WRK_TICK_MS / 2);

@@ -1,4 +1,5 @@
-// The server behind the proxies. `/N` answers with N bytes, and any other path with "ok".
+// The server behind the proxies. `/N` answers with N bytes, and any other path with "ok". `/sliced/N` sends them
+// a little at a time, so that its other requests don't wait behind megabytes.
 import { mkdirSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { findProgram } from '../../test/e2e/lab/programs.js';
@@ -21,6 +22,7 @@ function nginxConfig(dir, ports, tls) {
         ${tls ? `ssl_certificate ${tls.cert}; ssl_certificate_key ${tls.key}; ssl_protocols TLSv1.3;` : ''}
         location / { return 200 ok; }
         location = /${SIZES.small} { return 200 ${'x'.repeat(SIZES.small)}; }
+        location /sliced/ { alias ${dir}/; sendfile_max_chunk 128k; }
         location ~ ^/[0-9]+$ { root ${dir}; }
       }
     }`;
