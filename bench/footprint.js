@@ -5,7 +5,7 @@ import { benchmark, listOption, numberOption, progress } from './lib/cli.js';
 import { boldIf, figure, KIB, MIB } from './lib/format.js';
 import { SIZES } from './lib/origin.js';
 import { localPlace } from './lib/place.js';
-import { cpuMicroseconds, peakResidentBytes, residentBytes } from './lib/proc.js';
+import { anonymousBytes, cpuMicroseconds, peakResidentBytes, residentBytes } from './lib/proc.js';
 import { atMost, download, during, repeat, startStandIns } from './lib/stand-ins.js';
 import { median } from './lib/stats.js';
 import { installed, isApilb, labelOf, PROXIES, startSubject } from './lib/subjects.js';
@@ -33,6 +33,7 @@ const definition = {
 const ROWS = [
   ['startMs', 'Listening after, ms', 1, 150],
   ['resident', 'Resident when idle, MiB', MIB, 50 * MIB],
+  ['anonymous', 'Of that, not program files, MiB', MIB],
   ['cpu', 'CPU when idle, % of a core', 1, 0.25],
   ['serviceBytes', `Each of ${SERVICES} more idle services, KiB`, KIB, MIB],
   ['bytesEach', `Each of ${figure(MANY)} idle connections, KiB`, KIB],
@@ -70,7 +71,11 @@ async function idle({ pid, port }, seconds) {
   await sleep(seconds * 250);
   const before = cpuMicroseconds(pid);
   await sleep(seconds * 1000);
-  const result = { cpu: (cpuMicroseconds(pid) - before) / seconds / 10_000, resident: residentBytes(pid) };
+  const result = {
+    cpu: (cpuMicroseconds(pid) - before) / seconds / 10_000,
+    resident: residentBytes(pid),
+    anonymous: anonymousBytes(pid),
+  };
   closeAll(sockets);
   return result;
 }

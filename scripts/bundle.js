@@ -43,6 +43,8 @@ export const bundleOptions = {
   // Names stay, for stack traces. With `keepNames` instead, every closure would be renamed each time it is made.
   minifyWhitespace: true,
   minifySyntax: true,
+  // Node prints the whole line on which an uncaught error was thrown.
+  lineLimit: 200,
   define: { 'import.meta.url': '__bundleUrl' },
   banner: {
     js: '"use strict";const __bundleUrl=require("node:url").pathToFileURL(__dirname+"/base/").href;',

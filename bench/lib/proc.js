@@ -21,6 +21,8 @@ function statusField(pid, field) {
 }
 
 export const residentBytes = (pid) => statusField(pid, 'VmRSS') * KIB;
+/** What is resident, less the pages of files, which other processes share and the kernel can drop. */
+export const anonymousBytes = (pid) => statusField(pid, 'RssAnon') * KIB;
 export const peakResidentBytes = (pid) => statusField(pid, 'VmHWM') * KIB;
 export const descriptors = (pid) => readdirSync(`/proc/${pid}/fd`).length;
 
