@@ -3,6 +3,7 @@
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
+import { socketsOn } from '../../src/runtime/socket-table.ts';
 
 /** Below the pods' liveness ports, and the range that the kernel hands out by itself. */
 const FIRST = 10_000;
@@ -25,12 +26,15 @@ async function claimBlock() {
 }
 
 const first = await claimBlock();
-let given = 0;
+const block = Array.from({ length: BLOCK_PORTS }, (_, i) => first + i);
+// The block's last user may have left closed connections, which apilb would take for recent clients.
+const used = new Set((await socketsOn(block)).flatMap(({ local, remote }) => [local.port, remote.port]));
+const left = block.filter((port) => !used.has(port));
 
 /** A port that is free, and that no other test will be given. */
 export async function freePort() {
-  while (given < BLOCK_PORTS) {
-    const port = first + given++;
+  while (left.length > 0) {
+    const port = left.shift();
     const server = createServer();
     try {
       await once(server.listen(port), 'listening');
