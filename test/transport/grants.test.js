@@ -55,14 +55,31 @@ await t.test('a crowd that stalls holds little, and then gets every byte', async
 
 const ss = findProgram('ss');
 
+function receiveBufferFor({ port }) {
+  const socket = execFileSync(ss, ['-tmn', 'dport', '=', `:${port}`], { encoding: 'utf8' });
+  return Number(/\brb(\d+)/.exec(socket)[1]);
+}
+
+const cannotLock = !ss || Boolean(process.env.APILB_OLD_KERNEL);
+
+await t.test('a buffer that grew before its first grant is cut back', { skip: cannotLock }, async (t) => {
+  // Beside so small a usual size, the kernel's initial one stands for a buffer that has grown.
+  const open = () => new SpliceEngine(undefined, { ...TUNING, usualBufferBytes: 32 * KIB, freePart: 100 });
+  const { pair, origin, resize, meter } = await rigWithPool(t, 64 * MIB, open);
+  const { client, server } = await pair();
+  server.pipe(server);
+  await roundTrip(client, 'x');
+  resize(4 * MIB);
+  server.write(pattern(TUNING.copyBytes + KIB));
+  await until(() => meter[RECEIVED] > TUNING.copyBytes + KIB);
+  t.ok(receiveBufferFor(origin) < 96 * KIB, `its buffer is ${receiveBufferFor(origin)} bytes`);
+});
+
 await t.test('with the pool empty, full readers get the smallest buffers', { skip: !ss }, async (t) => {
   const { pairs, origin, readAndStall } = await rigWithPool(t, 0);
   const [{ client, server }] = await pairs(1);
   flood(server);
-  const buffer = () => {
-    const socket = execFileSync(ss, ['-tmn', 'dport', '=', `:${origin.port}`], { encoding: 'utf8' });
-    return Number(/\brb(\d+)/.exec(socket)[1]);
-  };
+  const buffer = () => receiveBufferFor(origin);
   // A buffer shrinks only as it is read from, so the reader takes a little at a time.
   for (let i = 0; i < 20 && buffer() >= TUNING.leastBufferBytes; i++) await readAndStall(client, 1);
   t.ok(buffer() <= TUNING.leastBufferBytes / 2, `its buffer is ${buffer()} bytes`);

@@ -90,7 +90,9 @@ static bool earns_more(const Relay *relay, Side *source, int buffer) {
 
 static void fit_receive_buffer(Relay *relay, Side *source, SocketMemory in, int queued) {
   Grant *grant = &source->grant;
-  int size = in.receive_buffer, before = grant->buffer ? grant->buffer : size;
+  // Small reads need no grant, yet can make the kernel grow a buffer. So a first size counts as growth too.
+  int size = in.receive_buffer;
+  int before = grant->buffer ? grant->buffer : MIN(size, relay->tuning.usual_buffer_bytes);
   bool earns = earns_more(relay, source, before);
   int largest = largest_buffer(relay, source);
   // A client's kernel takes the first bytes even if the client never reads, so those earn little.
