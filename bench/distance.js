@@ -116,7 +116,8 @@ async function measure(
     return { valid: true, ms: median(taken) };
   }
   // On a short link the two cores set the pace, and a round is noisy.
-  return interleave(label, roundTripMs < 10 ? rounds * 3 : rounds, subjects, sample).finally(release);
+  const repeats = roundTripMs < 1 ? 9 : roundTripMs < 10 ? 3 : 1;
+  return interleave(label, rounds * repeats, subjects, sample).finally(release);
 }
 
 const marked = (value) => boldIf(value > LIMIT, times(value));

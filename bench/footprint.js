@@ -10,7 +10,7 @@ import { atMost, download, during, repeat, startStandIns } from './lib/stand-ins
 import { median } from './lib/stats.js';
 import { installed, isApilb, labelOf, PROXIES, startSubject } from './lib/subjects.js';
 
-const STARTS = 7;
+const STARTS = 21;
 const FEW = 10;
 const MANY = 5000;
 const SERVICES = 10;
