@@ -66,7 +66,7 @@ function summaryCell(verdicts, name) {
 await benchmark(definition, async (options, save) => {
   const { names, notes } = installed(options.subjects);
   const queue = options.rows.toSorted((a, b) => Boolean(ROWS[b].long) - Boolean(ROWS[a].long));
-  const [results, samples] = [{}, {}];
+  const [results, samples, stalls] = [{}, {}, []];
 
   function report() {
     const done = options.rows.filter((id) => id in results);
@@ -80,7 +80,7 @@ await benchmark(definition, async (options, save) => {
         head: ['One master of three', ...names.map(labelOf)],
         rows: done.map((id) => [ROWS[id].label, ...names.map((name) => summaryCell(results[id], name))]),
       },
-      notes,
+      notes: stalls.length > 0 ? [...notes, `The clients stalled in ${stalls.join(', ')}.`] : notes,
       samples,
       failed: done.length < options.rows.length,
     };
@@ -89,8 +89,7 @@ await benchmark(definition, async (options, save) => {
     samples[id] = await ROWS[id].run(lab);
     results[id] = judge(ROWS[id].checks, samples[id], names);
     const { lagMs } = samples[id][names[0]];
-    if (lagMs > MAX_CLIENT_LAG_MS)
-      notes.push(`In "${ROWS[id].label}" the clients stalled for ${Math.round(lagMs)} ms.`);
+    if (lagMs > MAX_CLIENT_LAG_MS) stalls.push(`"${ROWS[id].label}" (${Math.round(lagMs)} ms)`);
     progress(`${id}: ${names.map((name) => summaryCell(results[id], name)).join(' | ')}`);
     save(report());
   }
