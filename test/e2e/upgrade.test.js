@@ -195,6 +195,8 @@ await step('a frozen pod is restarted, and the other serves meanwhile', async (t
     const [{ pids: holders }] = await socketsOf(cluster.node, 'listening', 'sport = :6444');
     return holders.length === 1 && carriesAll(pids.get('green'));
   });
+  // It takes the traffic first, and the control socket once the state directory's disk allows.
+  await eventually('its control socket', () => existsSync(node.path('/var/lib/apilb/control.sock')));
 });
 
 await step('after a refused config, the node reboots on the last good one and says so', async (t) => {
