@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { lstatSync, unlinkSync } from 'node:fs';
+import { lstatSync, renameSync, unlinkSync } from 'node:fs';
 import { chmod, link, lstat, mkdir, mkdtemp, rename, rm } from 'node:fs/promises';
 import { connect, createServer, type ListenOptions, type Server, type Socket } from 'node:net';
 import { dirname, join } from 'node:path';
@@ -16,9 +16,12 @@ const CAUSES: Record<string, string> = {
   EROFS: 'its folder is on a read-only file system',
 };
 
-interface Bound {
+interface SocketFile {
   readonly path: string;
   readonly inode: number;
+}
+
+interface Bound extends SocketFile {
   readonly server: Server;
 }
 
@@ -43,8 +46,7 @@ async function removeStaleSocket(path: string, replace: boolean): Promise<void> 
     await once(socket, 'connect');
   } catch (error) {
     if (errorCode(error) !== 'ECONNREFUSED') throw error;
-    await rm(path, { force: true });
-    return;
+    return remove({ path, inode: stats.ino });
   } finally {
     socket.destroy();
   }
@@ -80,7 +82,7 @@ async function bind(path: string, replace: boolean, accept: (socket: Socket) => 
 }
 
 /** Whether the path still leads to this socket, and not to a successor's or to nothing. */
-function isInPlace({ path, inode }: Bound): boolean {
+function isInPlace({ path, inode }: SocketFile): boolean {
   try {
     return lstatSync(path).ino === inode;
   } catch {
@@ -88,10 +90,22 @@ function isInPlace({ path, inode }: Bound): boolean {
   }
 }
 
+/**
+ * Removes this socket and no other. A successor may take the path just after the first look, so the file is moved
+ * aside and looked at again there.
+ */
+function remove({ path, inode }: SocketFile): void {
+  if (!isInPlace({ path, inode })) return;
+  const aside = `${path}.${inode}`;
+  renameSync(path, aside);
+  if (isInPlace({ path: aside, inode })) unlinkSync(aside);
+  else renameSync(aside, path);
+}
+
 function unbind(bound: Bound | undefined): void {
   if (!bound) return;
   try {
-    if (isInPlace(bound)) unlinkSync(bound.path);
+    remove(bound);
   } catch {
     // The stale socket file is removed at the next start.
   }

@@ -1,5 +1,14 @@
 import { once } from 'node:events';
-import { existsSync, linkSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import fs, {
+  existsSync,
+  linkSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
+import { syncBuiltinESMExports } from 'node:module';
 import t from 'tap';
 import { ask, occupy, shortFolder, startAdmin } from './harness.js';
 
@@ -62,6 +71,24 @@ t.test("a reload brings back a deleted socket, and close spares a successor's", 
   await startAdmin(t, { socket });
   await admin.close();
   t.ok(existsSync(socket));
+});
+
+t.test('close spares a socket that a successor puts there just after it has looked', async (t) => {
+  const folder = shortFolder(t);
+  const { admin } = await startAdmin(t, { socket: `${folder}/s` });
+  await startAdmin(t, { socket: `${folder}/next` });
+  const { lstatSync } = fs;
+  fs.lstatSync = (path) => {
+    const stats = lstatSync(path);
+    fs.lstatSync = lstatSync;
+    syncBuiltinESMExports();
+    fs.renameSync(`${folder}/next`, `${folder}/s`);
+    return stats;
+  };
+  syncBuiltinESMExports();
+  await admin.close();
+  t.same(readdirSync(folder), ['s']);
+  t.equal((await ask(`${folder}/s`, '/livez')).code, 200);
 });
 
 t.test('commands need POST and a name, and a refusal carries its message', async (t) => {
