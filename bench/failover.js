@@ -66,10 +66,14 @@ function summaryCell(verdicts, name) {
 await benchmark(definition, async (options, save) => {
   const { names, notes } = installed(options.subjects);
   const queue = options.rows.toSorted((a, b) => Boolean(ROWS[b].long) - Boolean(ROWS[a].long));
-  const [results, samples, stalls] = [{}, {}, []];
+  const [results, samples] = [{}, {}];
 
   function report() {
     const done = options.rows.filter((id) => id in results);
+    const lagOf = (id) => samples[id][names[0]].lagMs;
+    const stalls = done
+      .filter((id) => lagOf(id) > MAX_CLIENT_LAG_MS)
+      .map((id) => `"${ROWS[id].label}" (${Math.round(lagOf(id))} ms)`);
     return {
       results,
       details: {
@@ -88,8 +92,6 @@ await benchmark(definition, async (options, save) => {
   async function runRow(lab, id) {
     samples[id] = await ROWS[id].run(lab);
     results[id] = judge(ROWS[id].checks, samples[id], names);
-    const { lagMs } = samples[id][names[0]];
-    if (lagMs > MAX_CLIENT_LAG_MS) stalls.push(`"${ROWS[id].label}" (${Math.round(lagMs)} ms)`);
     progress(`${id}: ${names.map((name) => summaryCell(results[id], name)).join(' | ')}`);
     save(report());
   }

@@ -1,5 +1,6 @@
 // How the splice engine gives memory and turns to its flows.
 import { execFileSync } from 'node:child_process';
+import { release } from 'node:os';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import t from 'tap';
@@ -60,7 +61,8 @@ function receiveBufferFor({ port }) {
   return Number(/\brb(\d+)/.exec(socket)[1]);
 }
 
-const cannotLock = !ss || Boolean(process.env.APILB_OLD_KERNEL);
+const isOldKernel = release().localeCompare('5.14', 'en', { numeric: true }) < 0;
+const cannotLock = !ss || isOldKernel || Boolean(process.env.APILB_OLD_KERNEL);
 
 await t.test('a buffer that grew before its first grant is cut back', { skip: cannotLock }, async (t) => {
   // Beside so small a usual size, the kernel's initial one stands for a buffer that has grown.
