@@ -32,7 +32,7 @@ export const systemClock: Clock = {
     const wake = (): void => {
       run();
       const now = performance.now();
-      for (const [other, from] of flexible) if (from <= now) other();
+      flexible.forEach((from, other) => from <= now && other());
     };
     const timeout = setTimeout(wake, Math.min(Math.ceil(ms), LONGEST_TIMER_MS));
     if (slackMs > 0) flexible.set(run, performance.now() + ms - slackMs);

@@ -51,6 +51,7 @@ export function formatStatuses(statuses: readonly number[]): string {
 }
 
 /** Whether `healthCheck.expectStatus` takes `status` for a good answer. */
-export function isExpectedStatus(status: number, expectStatus = '200-299'): boolean {
+export function isExpectedStatus(status: number, expectStatus?: string): boolean {
+  if (expectStatus === undefined) return status >= 200 && status <= 299;
   return rangesOf(expectStatus).some(([from = 0, to = from]) => status >= from && status <= to);
 }

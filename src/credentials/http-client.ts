@@ -53,6 +53,8 @@ export class HttpClient {
   readonly #identity: ProbeIdentity | undefined;
   #socket: Socket | undefined;
   #exchange: Exchange | undefined;
+  /** The last request with its text, since a prober sends the same one again and again. */
+  #last: (HttpRequest & { readonly text: string }) | undefined;
 
   /** A string is the path of a Unix socket. With an `identity`, which only TCP takes, the client speaks TLS. */
   constructor(target: Target | string, identity?: ProbeIdentity) {
@@ -127,7 +129,13 @@ export class HttpClient {
     on('error', (error: Error) => this.#fail(error));
   }
 
-  #write({ method = 'GET', path, headers = {} }: HttpRequest): void {
+  #write({ method = 'GET', path, headers }: HttpRequest): void {
+    if (this.#last?.method !== method || this.#last.path !== path || this.#last.headers !== headers)
+      this.#last = { method, path, headers, text: this.#format(method, path, headers) };
+    this.#socket?.write(this.#last.text);
+  }
+
+  #format(method: string, path: string, headers: HttpRequest['headers'] = {}): string {
     const host = typeof this.#target === 'string' ? 'localhost' : formatEndpoint(this.#target);
     const token = this.#identity?.token;
     const lines = new Map([
@@ -137,7 +145,7 @@ export class HttpClient {
     if (token !== undefined) lines.set('authorization', `Authorization: Bearer ${token}`);
     if (method === 'POST') lines.set('content-length', 'Content-Length: 0');
     for (const [name, value] of Object.entries(headers)) lines.set(name.toLowerCase(), `${name}: ${value}`);
-    this.#socket?.write(`${method} ${path} HTTP/1.1\r\n${[...lines.values()].join('\r\n')}\r\n\r\n`);
+    return [`${method} ${path} HTTP/1.1`, ...lines.values(), '', ''].join('\r\n');
   }
 
   #read(text: string, closed: boolean): void {

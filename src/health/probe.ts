@@ -21,6 +21,8 @@ export interface ProbeOptions {
   readonly connection: ProbeConnection;
   readonly request: Omit<ProbeRequest, 'address' | 'host'>;
   readonly timeoutMs: number;
+  /** An earlier deadline, past which the probe goes on. */
+  readonly overdue?: { readonly ms: number; readonly reached: () => void } | undefined;
   /** Called once, unless the probe is cancelled. `connected` is whether it got as far as TCP. */
   readonly done: (result: ProbeResult, connected: boolean) => void;
 }
@@ -37,20 +39,25 @@ export class Probe {
   readonly #options: ProbeOptions;
   /** The addresses left to try. One that was only slow is queued `again`, and then gets the rest of the timeout. */
   readonly #queue: { address: string; again: boolean }[];
-  readonly #deadline: Timer;
+  /** Until it is overdue, and then until it times out. */
+  #deadline: Timer;
   #turn: Timer | undefined;
   #refusal: ProbeResult | undefined;
   #connected = false;
 
   constructor(options: ProbeOptions) {
-    const { clock, master, timeoutMs, done } = (this.#options = options);
-    this.askedAt = clock.now();
+    const { clock, master, timeoutMs, overdue } = (this.#options = options);
+    const sentAt = (this.askedAt = clock.now());
     this.#queue = master.targets.map(({ host }) => ({ address: host, again: false }));
-    this.#deadline = clock.after(timeoutMs, () => {
-      this.cancel();
-      const reason = `no ${this.#connected ? 'answer' : 'connection'} within ${Math.round(timeoutMs) / 1000} s`;
-      done({ kind: 'timeout', reason }, this.#connected);
-    });
+    this.#deadline =
+      !overdue || overdue.ms > timeoutMs
+        ? clock.after(timeoutMs, () => this.#timeOut())
+        : clock.after(overdue.ms, () => {
+            this.#deadline = clock.after(Math.max(sentAt + timeoutMs - clock.now(), 0), () =>
+              this.#timeOut(),
+            );
+            overdue.reached();
+          });
     this.#askNext();
   }
 
@@ -58,6 +65,13 @@ export class Probe {
     this.#deadline.cancel();
     this.#turn?.cancel();
     this.#options.connection.hangUp();
+  }
+
+  #timeOut(): void {
+    const { timeoutMs, done } = this.#options;
+    this.cancel();
+    const reason = `no ${this.#connected ? 'answer' : 'connection'} within ${Math.round(timeoutMs) / 1000} s`;
+    done({ kind: 'timeout', reason }, this.#connected);
   }
 
   #askNext(): void {
@@ -71,7 +85,8 @@ export class Probe {
       });
     }
     connection.ask(
-      { ...request, host: master.member.host, address },
+      // The spread comes last, or V8 would make new hidden classes for every probe.
+      { host: master.member.host, address, ...request },
       {
         connected: () => {
           this.#connected = true;

@@ -42,7 +42,7 @@ export class Prober {
   #lastPingAt = -Infinity;
   #lastProbeAt = -Infinity;
   #restUntil = -Infinity;
-  /** Until the next probe, or until the present one is overdue. */
+  /** Until the next probe. */
   #timer: Timer | undefined;
   #clientsTimer: Timer | undefined;
 
@@ -171,11 +171,11 @@ export class Prober {
     this.#clients.probeSent(forClients);
     this.#observe({ type: 'probe-sent', overdueMs: overdue, ownPort, asClients: seesApiserver });
     this.#timer?.cancel();
-    this.#timer = clock.after(overdue, () => {
+    const reached = (): void => {
       this.#observe({ type: 'probe-overdue' });
       observed();
-    });
-    this.#probe = this.#ask(this.#connection, request, (result, connected) => {
+    };
+    const done: ProbeOptions['done'] = (result, connected) => {
       const answerMs = clock.now() - (this.#probe?.askedAt ?? sentAt);
       this.#probe = undefined;
       const passed = result.kind === 'good' || (result.kind === 'denied' && result.status === 401);
@@ -197,7 +197,8 @@ export class Prober {
       if (result.kind === 'timeout') this.#restIfAllAreBusy(sentAt, ms);
       this.schedule();
       observed(result, ms);
-    });
+    };
+    this.#probe = this.#ask(this.#connection, request, done, { ms: overdue, reached });
   }
 
   /**
@@ -211,9 +212,14 @@ export class Prober {
     if (serving && witnesses(this.#options.situation(), since).length === 0) this.#restUntil = now + ms;
   }
 
-  #ask(connection: ProbeConnection, request: ProbeOptions['request'], done: ProbeOptions['done']): Probe {
+  #ask(
+    connection: ProbeConnection,
+    request: ProbeOptions['request'],
+    done: ProbeOptions['done'],
+    overdue?: ProbeOptions['overdue'],
+  ): Probe {
     const { clock, settings } = this.#options;
     const timeoutMs = settings().healthCheck.timeout;
-    return new Probe({ clock, master: this.#master, connection, request, timeoutMs, done });
+    return new Probe({ clock, master: this.#master, connection, request, timeoutMs, overdue, done });
   }
 }
