@@ -24,7 +24,12 @@ const definition = {
   name: 'footprint',
   description: 'Resident memory, idle CPU and start-up time before three TLS stand-in masters.',
   options: [
-    listOption('--subjects', 'what to measure', PROXIES, ['splice', 'haproxy', 'nginx']),
+    listOption(
+      '--subjects',
+      'what to measure',
+      [...PROXIES, 'floor-node'],
+      ['splice', 'floor-node', 'haproxy', 'nginx'],
+    ),
     numberOption('--seconds', 'length of the idle reading, which follows a wait a quarter as long', 60),
   ],
 };

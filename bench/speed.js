@@ -32,8 +32,8 @@ const definition = {
     listOption(
       '--subjects',
       'what to measure',
-      [...PROXIES, 'floor', 'direct'],
-      [...PROXIES.filter((name) => name !== 'stream'), 'floor'],
+      [...PROXIES, 'floor', 'floor-threaded', 'direct'],
+      [...PROXIES.filter((name) => name !== 'stream'), 'floor', 'floor-threaded'],
     ),
     listOption('--driver', 'load generator', Object.keys(DRIVERS), ['wrk']),
     numberOption('--rounds', 'rounds a workload', 31),
@@ -72,7 +72,8 @@ function summaryRow({ label }, measures) {
     return `${figure(medians.splice, unit)}, ${boldIf(missed, text)} ${best}`;
   };
   const toFloor = Object.values(measures).map(({ toFloor }) => times(toFloor.median));
-  return [label, ...Object.entries(measures).map(cell), toFloor.join(', ')];
+  const threaded = times(measures.cpu.ratios['floor-threaded']?.median);
+  return [label, ...Object.entries(measures).map(cell), toFloor.join(', '), threaded];
 }
 
 const detailRows = (names, { label }, measures) =>
@@ -108,7 +109,7 @@ await benchmark(definition, async (options) => {
       rows: options.workloads.flatMap((id) => detailRows(names, WORKLOADS[id], results[id])),
     },
     table: {
-      head: ['Workload', ...labels, 'To a bare C relay'],
+      head: ['Workload', ...labels, 'To a bare C relay', "A threaded relay's CPU"],
       rows: options.workloads.map((id) => summaryRow(WORKLOADS[id], results[id])),
     },
     notes,

@@ -1,10 +1,11 @@
-// floor PORT BACKEND_PORT: about the least that a TCP relay on loopback can do, to show what the kernel
-// alone costs. It has one backend, no timers, no counters and no half-close, and it trusts its peers.
+// floor PORT BACKEND_PORT [threaded]: about the least that a TCP relay on loopback can do, to show what the
+// kernel alone costs. It has one backend, no timers, no counters and no half-close, and it trusts its peers.
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -79,8 +80,15 @@ static bool pump(int fd) {
   }
 }
 
+// Node always has other threads. Even one that sleeps makes the kernel count references at each socket call.
+static void *sleep_on(void *nothing) {
+  pause();
+  return nothing;
+}
+
 int main(int argc, char **argv) {
-  if (argc != 3) errx(2, "usage: floor PORT BACKEND_PORT");
+  if (argc < 3) errx(2, "usage: floor PORT BACKEND_PORT [threaded]");
+  if (argc > 3 && pthread_create(&(pthread_t){0}, NULL, sleep_on, NULL)) errx(1, "no thread");
   signal(SIGPIPE, SIG_IGN);
   struct sockaddr_in own = loopback(argv[1]), backend = loopback(argv[2]);
   int listener = set(new_socket(), SOL_SOCKET, SO_REUSEADDR);

@@ -79,7 +79,7 @@ export function labPlace({ dir, node }) {
 export function compile({ dir }, sourceUrl) {
   const source = fileURLToPath(sourceUrl);
   const program = join(dir, basename(source, '.c'));
-  if (!existsSync(program)) execFileSync('cc', ['-O2', '-Wall', '-o', program, source]);
+  if (!existsSync(program)) execFileSync('cc', ['-O2', '-Wall', '-pthread', '-o', program, source]);
   return program;
 }
 

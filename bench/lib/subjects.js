@@ -57,6 +57,18 @@ const nginx = (label, directives) => ({
   config: (setup) => nginxConfig(directives, setup),
 });
 
+const floor = (label, ...flags) => ({
+  label,
+  missing: () => !findProgram('cc') && "cc isn't installed",
+  command: ({ file, port, backends }) => [
+    compile({ dir: dirname(file) }, new URL('floor.c', import.meta.url)),
+    String(port),
+    backends[0].split(':')[1],
+    ...flags,
+  ],
+  config: () => '',
+});
+
 export const SUBJECTS = {
   splice: apilb('splice'),
   stream: apilb('stream'),
@@ -72,13 +84,14 @@ export const SUBJECTS = {
   }),
   nginx: nginx('nginx as shipped', ''),
   'nginx-256k': nginx('nginx, 256 KiB', 'proxy_buffer_size 256k;'),
-  floor: {
-    label: 'A bare C relay',
-    missing: () => !findProgram('cc') && "cc isn't installed",
-    command: ({ file, port, backends }) => [
-      compile({ dir: dirname(file) }, new URL('floor.c', import.meta.url)),
-      String(port),
-      backends[0].split(':')[1],
+  floor: floor('A bare C relay'),
+  'floor-threaded': floor('A bare C relay with a second thread', 'threaded'),
+  'floor-node': {
+    label: 'A bare Node script',
+    command: ({ port, adminPort, backends }) => [
+      process.execPath,
+      fileURLToPath(new URL('floor-node.cjs', import.meta.url)),
+      ...[port, adminPort, ...backends].map(String),
     ],
     config: () => '',
   },
@@ -87,7 +100,7 @@ export const SUBJECTS = {
 
 /** The proxies whose data paths differ. */
 export const PROXIES = Object.keys(SUBJECTS).filter(
-  (name) => !['haproxy-tuned', 'floor', 'direct'].includes(name),
+  (name) => SUBJECTS[name].kind && name !== 'haproxy-tuned',
 );
 
 export const labelOf = (name) => SUBJECTS[name].label;
