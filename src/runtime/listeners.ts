@@ -22,6 +22,7 @@ const RETRY_MS = 10;
 const CHECK_MS = 500;
 /** The same while no port is expected to change. Each check wakes an idle process. */
 const IDLE_CHECK_MS = 4000;
+const DISPLACE_TRIES = 5;
 
 /** Whether to wait for an address whose bind failed with this code, and not give up. */
 export type MayWait = (address: Endpoint, code: string) => boolean;
@@ -200,8 +201,7 @@ export class Listeners {
     // Linux won't bind a wildcard beside a narrower listener, so that one must close first. Such binds
     // come last, when nothing else can fail.
     const ours = (bind: Bind): Port[] => [...leaving].filter((old) => overlap(old.socket, bind));
-    const theirs = (bind: Bind): SharedSocket[] =>
-      this.copies.filter((each) => serving && overlap(each, bind) && !fits(bind, each) && !each.activated);
+    const theirs = (bind: Bind): SharedSocket[] => (serving ? this.#inTheWayOf(bind) : []);
     const risk = (bind: Bind): number =>
       ours(bind).length + theirs(bind).length > 0 ? 2 : this.#spare(bind) ? 1 : 0;
 
@@ -216,8 +216,7 @@ export class Listeners {
           displaced.push({ ...old.bind, port: old.socket.port });
           this.#close(old, serving);
         }
-        await Promise.all(theirs(bind).map((each) => revoke(this.#options.engine, each)));
-        const port = await this.#open(bind, serving);
+        const port = await (serving ? this.#displace(bind) : this.#open(bind, false));
         if (port) opened.push(port);
       } catch (error) {
         const code = errorCode(error);
@@ -274,6 +273,26 @@ export class Listeners {
 
   #spare(bind: Bind): SharedSocket | undefined {
     return [...this.#options.activated, ...this.copies].find((socket) => fits(bind, socket));
+  }
+
+  #inTheWayOf(bind: Bind): SharedSocket[] {
+    return this.copies.filter((each) => overlap(each, bind) && !fits(bind, each) && !each.activated);
+  }
+
+  /**
+   * Stops other processes' listeners that are in the way, and opens the address. Their owner listens again as soon as
+   * it notices. That may be before this bind, so it gets several tries.
+   */
+  async #displace(bind: Bind): Promise<Port | undefined> {
+    for (let tries = 1; ; tries++) {
+      const theirs = this.#inTheWayOf(bind);
+      await Promise.all(theirs.map((each) => revoke(this.#options.engine, each)));
+      try {
+        return await this.#open(bind, true);
+      } catch (error) {
+        if (theirs.length === 0 || tries === DISPLACE_TRIES) throw error;
+      }
+    }
   }
 
   async #open(bind: Bind, serving: boolean): Promise<Port | undefined> {

@@ -39,7 +39,9 @@ export function spawnCli(t, args, options) {
       const line = lines().find(({ msg }) => pattern.test(msg));
       if (!line && child.exitCode !== null) throw new Error(`apilb exited: ${output.stdout}${output.stderr}`);
       return line;
-    }, `a log line like ${pattern}`);
+    }, `a log line like ${pattern}`).catch((error) => {
+      throw Object.assign(error, { log: output.stdout });
+    });
   const stop = (signal = 'SIGTERM') => (child.kill(signal), ended);
   return { child, ended, lines, logged, stop };
 }
